@@ -1,0 +1,1 @@
+"""Thresholds, sampling errors and alerts, from what `fit` kept."""

@@ -1,0 +1,1 @@
+"""The calculators. Each says which metrics to compute, over which columns."""

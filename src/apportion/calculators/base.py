@@ -1,0 +1,257 @@
+"""The one lifecycle: fit on a reference, then calculate, export or save."""
+
+import copy
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import pyarrow as pa
+
+from apportion import limits
+from apportion.baseline.judging import judge, warn_of_undefined
+from apportion.baseline.learning import Fitted, learn_baseline, unit_errors
+from apportion.baseline.thresholds import StandardDeviationThreshold, Threshold
+from apportion.chunks import Chunker, PeriodBasedChunker, choose_chunker
+from apportion.database.session import Connection
+from apportion.engine.layout import Layout, Model
+from apportion.engine.measuring import Measurement, measure, prepare
+from apportion.engine.rows import Rows
+from apportion.engine.run import Request, Run
+from apportion.errors import InvalidArgumentsError, NotFittedError, choose, require, unknown
+from apportion.metrics.components import Component, select_components
+from apportion.results.instances import Instances
+from apportion.results.names import segment_columns
+from apportion.results.result import Result
+from apportion.source.opening import Data
+from apportion.source.options import ReadOptions
+
+Names = str | Sequence[str]
+_PER_CALL_OPTIONS = ("timestamp_format", "encoding", "delimiter", "decimal_separator")
+
+
+def as_names(names: Names | None, option: str) -> list[str]:
+    listed = [] if names is None else [names] if isinstance(names, str) or not isinstance(names, Iterable) else names
+    require(
+        all(isinstance(name, str) for name in listed), f"{option} must be a name or a list of names, not {names!r}."
+    )
+    limits.enforce("columns", len(listed))
+    return list(dict.fromkeys(listed))
+
+
+def as_subset(names: Names | None, option: str, known: Sequence[str]) -> list[str]:
+    listed = as_names(names, option)
+    for name in listed:
+        choose(f"name in {option}", name, known)
+    return listed
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Calculator:
+    """Options that every calculator takes. A subclass names its columns and lays out its components."""
+
+    timestamp_column_name: str | None = None
+    chunk_size: int | None = None
+    chunk_number: int | None = None
+    chunk_period: str | None = None
+    chunker: Chunker | None = None
+    segment_by: Names | None = None
+    timezone: str = "UTC"
+    timestamp_format: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal_separator: str | None = None
+    connection: Connection | None = None
+
+    needs_reference: ClassVar[bool] = False
+    is_estimator: ClassVar[bool] = False
+    why_no_contributions: ClassVar[str | None] = None
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        known = [field.name for field in dataclasses.fields(cls)]
+        for name in options:
+            choose(f"option of {cls.__name__}", name, known)
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        self.fitted: Fitted | None = None
+        self.reference: Request | None = None
+        self.chunks = choose_chunker(self.chunk_size, self.chunk_number, self.chunk_period, self.chunker)
+        self.timestamp_column = self.timestamp_column_name or self.chunks.timestamp_column_name
+        self.segments = as_names(self.segment_by, "segment_by")
+        self.read_options = ReadOptions(self.timezone, *(getattr(self, name) for name in _PER_CALL_OPTIONS))
+        if isinstance(self.chunks, PeriodBasedChunker):
+            require(self.timestamp_column, "Period chunks need timestamp_column_name.")
+        require(isinstance(self.connection, Connection | None), "connection must be a DuckDB connection.")
+
+    def __repr__(self) -> str:
+        given = (
+            f"{f.name}={value!r}" for f in dataclasses.fields(self) if (value := getattr(self, f.name)) is not f.default
+        )
+        return f"{type(self).__name__}({', '.join(given)})"
+
+    # What a subclass says.
+
+    @property
+    def weight_column(self) -> str | None:
+        return None
+
+    def columns_read(self) -> list[str]:
+        raise NotImplementedError
+
+    def target_columns(self) -> list[str]:
+        return []
+
+    def lay_out(self, run: Run) -> Layout:
+        raise NotImplementedError
+
+    def numbers_rows(self, run: Run) -> bool:
+        """Whether `learn` or `score` needs each row's position."""
+        return False
+
+    def learn(self, run: Run, rows: Rows, layout: Layout) -> Model:
+        return {}
+
+    def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
+        """Add the columns that come from the fitted model."""
+        return rows
+
+    def restore(self, model: Model) -> Model:
+        """Rebuild the entries of a loaded model that are not plain data. Their names start with an underscore."""
+        return {}
+
+    def complete(self, measured: pa.Table) -> pa.Table:
+        """Finish what SQL cannot."""
+        return measured
+
+    def threshold_of(self, component: Component) -> Threshold | None:
+        return StandardDeviationThreshold()
+
+    # The lifecycle.
+
+    def fit(
+        self, reference_data: Data, *, targets: Data = None, identifier_column_name: str | None = None, **reading: Any
+    ) -> Self:
+        """Learn thresholds, sampling errors and any model from data on which the model did well."""
+        request = _request(reference_data, targets, identifier_column_name, reading)
+        with Run(self, request, fitting=True) as run:
+            layout = run.layout()
+            rows = run.rows(layout, numbered=layout.ranking is not None and len(layout.ranking.scores) > 1)
+            rows = rows.keep() if rows.costly else rows
+            run.model |= self.learn(run, rows, layout)
+            scored = self.score(run, rows, layout)
+            measurement, measured = measure(Measurement(run, scored, layout))
+            estimated = any(component.realized for component in layout.components)
+            errors = unit_errors(rows if estimated else scored, layout, run.row_count)
+            baseline = learn_baseline(rows, measured, layout.components, errors, self.threshold_of)
+            reference = self._judge(measurement, measured, baseline, "reference")
+        self.fitted = Fitted(run.source.types_read, run.model, baseline, reference)
+        self.reference = request
+        warn_of_undefined(reference, stacklevel=3)
+        return self
+
+    def _judge(self, measurement: Measurement, measured: pa.Table, baseline: pa.Table | None, period: str) -> pa.Table:
+        rows, components = measurement.rows, measurement.layout.components
+        name = rows.session.register(self.complete(measured))
+        carried = ("histogram",) if "histogram" in measured.column_names else ()
+        return rows.session.arrow(
+            judge(rows, name, components, baseline, self.threshold_of, period=period, carried=carried)
+        )
+
+    def _selection(self, asked: bool | Names | None) -> list[str] | None:
+        """The names whose contributions are wanted; None is all. Nothing is read before this passes."""
+        if self.needs_reference and self.fitted is None:
+            raise NotFittedError(f"{type(self).__name__} compares with a reference. Call fit(reference_data) first.")
+        names = None if asked is True else as_names(asked or None, "include_instance_metrics")
+        if names != [] and self.why_no_contributions:
+            raise InvalidArgumentsError(
+                f"{type(self).__name__} has no contributions: {self.why_no_contributions}. "
+                "Leave out include_instance_metrics."
+            )
+        return names
+
+    def _measurement(self, run: Run, names: list[str] | None) -> tuple[Measurement, list[Component]]:
+        layout = run.layout()
+        selected = select_components(layout.components, names, "name in include_instance_metrics")
+        more = {}
+        if selected and (identifier := run.request.identifier):
+            more["id"] = run.source.natural(identifier, verbatim=True).sql
+            if run.request.targets is None and not run.portable:
+                run.source.require_unique(identifier)
+        elif identifier := run.request.identifier:
+            run.source.raw(identifier)
+        rows = self.score(run, run.rows(layout, numbered=bool(selected), more=more), layout)
+        return prepare(run, rows, layout, selected), selected
+
+    def run(self, request: Request, include_instance_metrics: bool | Names | None = False) -> Result:
+        names = self._selection(include_instance_metrics)
+        frozen = copy.copy(self)  # A later fit must not reach into this result.
+        with Run(frozen, request) as run:
+            measurement, selected = frozen._measurement(run, names)
+            measurement, measured = measure(measurement, keep_rows=bool(selected))
+            analysis = frozen._judge(
+                measurement, measured, frozen.fitted.baseline if frozen.fitted else None, "analysis"
+            )
+        warn_of_undefined(analysis, stacklevel=4)
+        instances = Instances(measurement, selected) if selected else None
+        return Result.of(frozen, request, measurement.layout.components, analysis, instances, run.session)
+
+    def calculate(
+        self,
+        data: Data,
+        *,
+        targets: Data = None,
+        include_instance_metrics: bool | Names = False,
+        identifier_column_name: str | None = None,
+        **reading: Any,
+    ) -> Result:
+        """Measure each chunk of the data. The calculator is not changed.
+
+        `include_instance_metrics` is True, or the metrics or columns for which each row's contribution is wanted.
+        `targets` holds late labels, joined by `identifier_column_name`.
+        """
+        return self.run(_request(data, targets, identifier_column_name, reading), include_instance_metrics)
+
+    def to_sql(
+        self,
+        source: Data,
+        *,
+        targets: Data = None,
+        include_instance_metrics: bool | Names = False,
+        identifier_column_name: str | None = None,
+        **reading: Any,
+    ) -> str:
+        """One SELECT that needs no Python: the long table of `source`, or with contributions its instance table."""
+        names = self._selection(include_instance_metrics)
+        with Run(self, _request(source, targets, identifier_column_name, reading), portable=True) as run:
+            measurement, selected = self._measurement(run, names)
+            if selected:
+                return Instances(measurement, selected).select()
+            rows, baseline = measurement.rows, self.fitted.baseline if self.fitted else None
+            shown = dict(zip(rows.segment_names, segment_columns(self.segments), strict=True))
+            components = measurement.layout.components
+            body = judge(rows, "measured", components, baseline, self.threshold_of, period="analysis", shown=shown)
+            return measurement.select(body)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the settings and the fitted state to a file that `apportion.load` opens."""
+        from apportion.storage import save
+
+        save(self, path)
+
+
+def _request(data: Data, targets: Data, identifier: str | None, reading: Mapping[str, Any]) -> Request:
+    for name in reading:
+        if name not in _PER_CALL_OPTIONS:
+            raise unknown(
+                "option", name, ("targets", "include_instance_metrics", "identifier_column_name", *_PER_CALL_OPTIONS)
+            )
+    return Request(data, targets, identifier, reading=reading)
+
+
+def require_threshold(threshold: object) -> None:
+    require(
+        isinstance(threshold, Threshold),
+        f"A threshold must be a ConstantThreshold or a StandardDeviationThreshold, not {threshold!r}.",
+    )

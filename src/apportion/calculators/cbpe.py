@@ -1,0 +1,82 @@
+"""Confidence-based performance estimation."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from apportion.calculators.classifiers import BINARY, MULTICLASS, ClassifierOptions
+from apportion.calculators.supervised import Estimator, Metrics
+from apportion.engine.layout import Layout, Model
+from apportion.engine.rows import Rows
+from apportion.engine.run import Run
+from apportion.errors import choose, require
+from apportion.metrics.catalogue import CLASSIFICATION
+from apportion.metrics.classification import CELLS, needs_probabilities
+from apportion.metrics.custom import Metric
+from apportion.models import calibration
+
+_ESTIMABLE = {name: metric for name, metric in CLASSIFICATION.items() if not needs_probabilities([metric])}
+
+
+@dataclass(eq=False, repr=False)
+class CBPE(Estimator, ClassifierOptions):
+    """A classifier's performance without labels: each row's calibrated probability stands in for its truth."""
+
+    metrics: Metrics
+    _: KW_ONLY
+    problem_type: str
+    calibration: str = "isotonic"
+    calibrator: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        choose("problem_type for CBPE", self.problem_type, (BINARY, MULTICLASS))
+        choose("calibration", self.calibration, ("isotonic",))
+        self.choose_metrics(self.metrics, _ESTIMABLE, "metric for CBPE")
+        self.check_classifier(self.problem_type, estimated=True)
+        own = self.calibrator
+        require(
+            own is None or (hasattr(own, "fit") and (hasattr(own, "calibrate") or hasattr(own, "predict"))),
+            "calibrator must have fit(scores, truths) and calibrate(scores).",
+        )
+        for metric in self.chosen:
+            if isinstance(metric, Metric):
+                names = {name.lower() for name in metric.names}
+                require(
+                    names & set(CELLS) and self.y_true.lower() not in names,
+                    f"CBPE cannot estimate {metric.name!r}. Write it over tp, fp, fn and tn, without {self.y_true!r}.",
+                )
+
+    def columns_read(self) -> list[str]:
+        return self.classifier_columns()
+
+    def target_columns(self) -> list[str]:
+        return [self.y_true]
+
+    def lay_out(self, run: Run) -> Layout:
+        return self.classifier_layout(run)
+
+    def numbers_rows(self, run: Run) -> bool:
+        return run.fitting
+
+    def _class_numbers(self, model: Model) -> range:
+        return range(1, 2) if self.binary else range(len(model["classes"]))
+
+    def learn(self, run: Run, rows: Rows, layout: Layout) -> Model:
+        classes = self._class_numbers(run.model)
+        if self.calibrator is None:
+            return {"calibration": calibration.fit_isotonic(rows, classes, run.row_count)}
+        sample = {"sample": calibration.labelled_sample(rows, [f"score_{k}" for k in classes], calibration.TEST_ROWS)}
+        return sample | self.restore(run.model | sample)
+
+    def restore(self, model: Model) -> Model:
+        if self.calibrator is None:
+            return {}
+        return {"_calibrators": calibration.fit_own(self.calibrator, model["sample"], self._class_numbers(model))}
+
+    def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
+        classes = self._class_numbers(run.model)
+        if self.calibrator is None:
+            rows = calibration.apply_isotonic(rows, classes, run.model["calibration"])
+        else:
+            rows = calibration.apply_own(rows, classes, run.model["_calibrators"])
+        return rows.then("calibration.truths", "estimated", classes=classes)

@@ -1,0 +1,170 @@
+"""Reads a classifier's labels, predictions and scores, for realized performance and for CBPE."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from apportion import limits
+from apportion.calculators.supervised import Supervised
+from apportion.database.templates import literal, render
+from apportion.engine.layout import Layout
+from apportion.engine.run import Run
+from apportion.errors import InvalidArgumentsError, choose, listing, require
+from apportion.metrics.catalogue import CLASSIFICATION
+from apportion.metrics.classification import CELLS, Classifier, needs_probabilities, needs_scores, uses_cells
+from apportion.metrics.custom import Metric
+from apportion.metrics.shapes import Definition
+from apportion.source.labels import Label, Labels, plain, position_of, sort_labels
+
+BINARY, MULTICLASS, REGRESSION = "classification_binary", "classification_multiclass", "regression"
+Scores = str | Mapping[Any, str]
+_FEW_SCORES = 0.15
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ClassifierOptions(Supervised):
+    y_true: Any = None
+    y_pred: Any = None
+    y_pred_proba: Scores | None = None
+    pos_label: Label | None = None
+    decision_threshold: float | None = None
+    normalize_confusion_matrix: str | None = None
+    business_value_matrix: Any = None
+    normalize_business_value: str | None = None
+
+    def check_classifier(self, problem_type: str, *, estimated: bool) -> None:
+        self.binary, self.estimated = problem_type == BINARY, estimated
+        scores = self.y_pred_proba
+        choose("normalize_confusion_matrix", self.normalize_confusion_matrix, (None, "all", "true", "pred"))
+        choose("normalize_business_value", self.normalize_business_value, (None, "per_prediction"))
+        require(isinstance(self.y_true, str), "y_true must name the column of true labels.")
+        require(isinstance(self.y_pred, str | None), "y_pred must name the column of predicted labels.")
+        if self.binary:
+            require(isinstance(scores, str | None), "y_pred_proba must name the column of the positive label's scores.")
+            require(
+                self.y_pred is None or self.decision_threshold is None,
+                "Give y_pred or decision_threshold, not both: the threshold derives the prediction from the score.",
+            )
+        else:
+            require(isinstance(scores, Mapping | None), "y_pred_proba must map each class to its column of scores.")
+            require(scores is None or len(scores) >= 2, "y_pred_proba must name at least two classes.")
+            require(self.pos_label is None, "pos_label is for binary problems. Leave it out.")
+            require(self.decision_threshold is None, "decision_threshold is for binary problems. Give y_pred.")
+            limits.enforce("classes", len(scores or ()))
+
+        built_in = [metric for metric in self.chosen if isinstance(metric, Definition)]
+        custom = [metric for metric in self.chosen if isinstance(metric, Metric)]
+        counting = [metric.name for metric in built_in if uses_cells(metric)]
+        counting += [metric.name for metric in custom if {name.lower() for name in metric.names} & set(CELLS)]
+        ranking = [metric.name for metric in built_in if needs_scores(metric)]
+        self.uses_predictions = bool(counting)
+        self.uses_scores = estimated or bool(ranking) or (bool(counting) and self.decision_threshold is not None)
+        require(scores or not self.uses_scores, f"y_pred_proba is needed for {listing(ranking or counting)}.")
+        require(
+            self.y_pred or self.decision_threshold is not None or not counting,
+            f"y_pred is needed for {listing(counting)}." + " Or derive it with decision_threshold." * self.binary,
+        )
+        if CLASSIFICATION["business_value"] in built_in:
+            require(self.business_value_matrix is not None, "business_value needs business_value_matrix.")
+            if self.binary and not isinstance(self.business_value_matrix, Mapping):
+                _payoffs(self.business_value_matrix, [0, 1])
+
+    def _score_columns(self) -> dict[Label, str]:
+        scores = self.y_pred_proba or {}
+        if isinstance(scores, str):
+            return {1: scores}
+        by_class = {plain(label): name for label, name in scores.items()}
+        return {label: by_class[label] for label in sort_labels(by_class)}
+
+    def classifier_columns(self) -> list[str]:
+        predictions = [self.y_pred] if self.y_pred and self.uses_predictions else []
+        scores = self._score_columns().values() if self.uses_scores else ()
+        return [self.y_true, *predictions, *scores, *self.custom_columns(classifier=True)]
+
+    def _classes(self, labels: Labels, before: list[Label]) -> list[Label]:
+        if self.binary:
+            positive = None if self.pos_label is None else plain(self.pos_label)
+            return labels.binary(positive, before[0] if before else None)
+        if not self.y_pred_proba:
+            return labels.all_classes(before) or [0]
+        labels.require_known(classes := list(self._score_columns()))
+        return classes
+
+    def _scores(self, run: Run, probabilities: bool) -> list[str]:
+        names = self._score_columns().values()
+        if not probabilities:
+            return [run.source.number(name) for name in names]
+        remedy = "Probabilities are needed here: turn logits into probabilities first."
+        return [
+            run.source.bounded(name, 0, 1, f"Column {name!r} has a score outside [0, 1]", remedy, needed=False)
+            for name in names
+        ]
+
+    def classifier_layout(self, run: Run) -> Layout:
+        source = run.source
+        definitions, columns = self.definitions(run, classifier=True)
+        has_truth = not self.estimated or run.fitting or source.has(self.y_true)
+        named = {"y": self.y_true if has_truth else None, "p": self.y_pred if self.uses_predictions else None}
+        labels = Labels.count(source, [name for name in named.values() if name])
+        classes = self._classes(labels, run.model.get("classes", []))
+        signed = self.binary and self.pos_label is None
+        countable = not columns and not needs_probabilities(definitions)
+        for alias, name in named.items():
+            columns[alias] = labels.class_number(name, classes, signed=signed) if name else "CAST(NULL AS SMALLINT)"
+
+        has_payoffs = CLASSIFICATION["business_value"] in definitions
+        classifier = Classifier(
+            classes,
+            self.binary,
+            estimated=self.estimated,
+            labels_complete=has_truth and labels.is_complete(self.y_true),
+            normalize_confusion_matrix=self.normalize_confusion_matrix,
+            payoffs=_payoffs(self.business_value_matrix, classes) if has_payoffs else (),
+            value_per_prediction=self.normalize_business_value is not None,
+        )
+        layout = Layout(columns, classifier.components(definitions), {"classes": classes}, labelled="y")
+        self.check_threshold_names(layout.components)
+        layout.cell_keys = ["y", "p"] + ["scored"] * self.uses_scores if countable else None
+        if not has_truth:
+            layout.components = [component.without_realized() for component in layout.components]
+        if self.uses_scores:
+            scores = self._scores(run, self.estimated or needs_probabilities(definitions))
+            columns |= dict(zip(classifier.ranking.scores, scores, strict=True))
+            layout.derived["scored"] = render("values.scored", scores=classifier.ranking.scores)
+            if self.decision_threshold is not None:
+                del columns["p"]
+                layout.derived["p"] = f"CAST(score_1 >= {literal(float(self.decision_threshold))} AS SMALLINT)"
+            layout.ranking = classifier.ranking
+            layout.cell_means = list(classifier.ranking.truths) if self.estimated else []
+            if self.binary and countable and run.row_count > 200_000:
+                layout.few_scores = source.inspect("distinct_share", column=scores[0])[0][0] < _FEW_SCORES
+        return layout
+
+
+def _payoffs(matrix: Any, classes: Sequence[Label]) -> list[list[float]]:
+    """[true][predicted], from a matrix in the classes' order, or a mapping: nested, or keyed by pairs of labels."""
+    size = len(classes)
+    try:
+        if isinstance(matrix, Mapping):
+            pairs = {
+                (key, inner) if isinstance(row, Mapping) else key: value
+                for key, row in matrix.items()
+                for inner, value in (row.items() if isinstance(row, Mapping) else [(None, row)])
+            }
+            found = {tuple(_class_of(label, classes) for label in pair): value for pair, value in pairs.items()}
+            matrix = [[found[true, said] for said in range(size)] for true in range(size)]
+        payoffs = np.array(matrix, dtype=float)
+    except (KeyError, TypeError, ValueError):
+        payoffs = np.empty(0)
+    if payoffs.shape != (size, size) or not np.isfinite(payoffs).all():
+        raise InvalidArgumentsError(
+            f"business_value_matrix must have a number for each true and predicted class of {listing(classes)}: "
+            f"{size} rows of {size}, or a mapping from (true, predicted) labels."
+        )
+    return payoffs.tolist()
+
+
+def _class_of(label: object, classes: Sequence[Label]) -> int | None:
+    return 0 if label == -1 and classes == [0, 1] else position_of(plain(label), classes)

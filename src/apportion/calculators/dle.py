@@ -1,0 +1,145 @@
+"""Direct loss estimation."""
+
+import functools
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import KW_ONLY, dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from apportion.calculators.base import Names, as_names, as_subset
+from apportion.calculators.supervised import Estimator
+from apportion.database.progress import progress
+from apportion.database.session import Batches
+from apportion.database.templates import render
+from apportion.engine.layout import Layout, Model
+from apportion.engine.rows import Rows
+from apportion.engine.run import Run
+from apportion.errors import InvalidDataError, require
+from apportion.metrics.catalogue import REGRESSION
+from apportion.metrics.components import Component
+from apportion.metrics.regression import output_inputs
+from apportion.metrics.shapes import Additive
+from apportion.metrics.sums import Inputs
+from apportion.models import boosting
+from apportion.models.features import feature_names, learn_codes, matrix, read_features, with_codes
+from apportion.models.forest import Forest, export_trees
+
+_ESTIMABLE = {name: metric for name, metric in REGRESSION.items() if isinstance(metric, Additive)}
+_OUTPUT = output_inputs("y_0", "y_hat_0")
+_TRAINING_ROWS, _TRAINING_VALUES = 500_000, 20_000_000
+_EARLY_STOPPING_ROWS = 1_000
+
+
+@dataclass(eq=False, repr=False)
+class DLE(Estimator, boosting.ModelOptions):
+    """A regressor's performance without labels: a second model predicts each row's loss from its features."""
+
+    feature_column_names: Names
+    y_pred: str
+    y_true: str
+    _: KW_ONLY
+    metrics: Names | None = None
+    treat_as_categorical: Names | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        names = as_names(list(_ESTIMABLE) if self.metrics is None else self.metrics, "metrics of DLE")
+        self.choose_metrics(names, _ESTIMABLE, "metric for DLE")
+        self.check_model("predict")
+        self.features = as_names(self.feature_column_names, "feature_column_names")
+        self.categorical = as_subset(self.treat_as_categorical, "treat_as_categorical", self.features)
+        require(isinstance(self.y_true, str) and isinstance(self.y_pred, str), "DLE takes one y_true and one y_pred.")
+        require(self.y_true not in self.features, f"{self.y_true!r} is the target, so it cannot be a feature.")
+        self._estimated = [_ESTIMABLE[name] for name in names]
+        formulas = dict.fromkeys(metric.numerator for metric in self._estimated)
+        self._losses = {formula: f"loss_{index}" for index, formula in enumerate(formulas)}
+        self._inputs = [*feature_names(len(self.features)), "y_hat_0"]
+
+    def columns_read(self) -> list[str]:
+        return [*self.features, self.y_pred, self.y_true]
+
+    def target_columns(self) -> list[str]:
+        return [self.y_true]
+
+    def numbers_rows(self, run: Run) -> bool:
+        return run.fitting
+
+    def lay_out(self, run: Run) -> Layout:
+        columns, facts = read_features(run, self.features, self.categorical)
+        has_truth = run.fitting or run.source.has(self.y_true)
+        columns["y_0"] = run.source.number(self.y_true) if has_truth else "CAST(NULL AS DOUBLE)"
+        columns["y_hat_0"] = run.source.number(self.y_pred)
+        components = []
+        for metric in self._estimated:
+            loss = self._losses[metric.numerator]
+            estimate = Component.of(replace(metric, numerator=loss), Inputs({}, loss))
+            components.append(replace(estimate, realized=functools.partial(metric.formula, _OUTPUT)))
+        self.check_threshold_names(components)
+        return Layout(columns, components, facts, labelled="y_0")
+
+    def learn(self, run: Run, rows: Rows, layout: Layout) -> Model:
+        model = learn_codes(rows, run.model["categorical"])
+        labelled = with_codes(rows, model["levels"]).only("labelled", where=f"isfinite({_OUTPUT.witness})")
+        columns = [f"{render('values.finite', value=name)} AS {name}" for name in self._inputs]
+        columns += [f"{_OUTPUT.bind(formula)} AS {name}" for formula, name in self._losses.items()]
+        sample = labelled.sample(min(_TRAINING_ROWS, _TRAINING_VALUES // len(columns)), columns + ["w"] * rows.weighted)
+        if self.model is not None:
+            return model | {"sample": sample} | self.restore(run.model | {"sample": sample})
+        code_counts = [None if levels is None else len(levels) + 1 for levels in [*model["levels"], None]]
+        model["trees"] = export_trees(self._fit_losses(sample, run.model), code_counts)
+        return model | self.restore(model)
+
+    def _fit_losses(self, sample: pa.Table, model: Model) -> list[object]:
+        features, fitted = matrix(sample, self._inputs), []
+        weights = sample["w"].to_numpy() if "w" in sample.column_names else None
+        with progress("Fitting loss models", len(self._losses)) as advance:
+            for losses in matrix(sample, list(self._losses.values())).T:
+                usable = np.isfinite(losses) & (True if weights is None else weights > 0)
+                if usable.sum() < 2:
+                    raise InvalidDataError(
+                        f"DLE learns from labelled reference rows, and {usable.sum()} of {len(losses):,} have a finite "
+                        "loss. Check the labels; msle and rmsle need values above -1."
+                    )
+                stopping = bool(usable.sum() >= _EARLY_STOPPING_ROWS)
+                estimator = self.new_estimator(
+                    [*model["categorical"], False], classifier=False, early_stopping=stopping
+                )
+                # The default tolerance is absolute, and would stop at once on losses in small units.
+                if self.model is None and "tol" not in (self.hyperparameters or {}):
+                    estimator.set_params(tol=1e-7 * min(1.0, float(losses[usable].var())))
+                estimator = self.tuned(estimator, features[usable], losses[usable], "neg_mean_squared_error")
+                fitted.append(
+                    boosting.fit(
+                        estimator, features[usable], losses[usable], weights if weights is None else weights[usable]
+                    )
+                )
+                advance(1)
+        return fitted
+
+    def restore(self, model: Model) -> Model:
+        if self.model is None:
+            return {"_predict": Forest(model["trees"]).predict}
+        fitted = self._fit_losses(model["sample"], model)
+        return {"_predict": lambda features: np.column_stack([one.predict(features) for one in fitted])}  # type: ignore[attr-defined]
+
+    def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
+        threads = run.session.setting("threads") if self.model is None else 1
+
+        def predict(batches: Batches) -> Batches:
+            with progress("Estimating losses", run.row_count) as advance, ThreadPoolExecutor(threads) as pool:
+                for batch in batches:
+                    features = matrix(batch, self._inputs)
+                    missing = np.isnan(features[:, -1])
+                    usable = ~missing & ~np.isinf(features).any(axis=1)
+                    losses = np.full((len(features), len(self._losses)), np.nan)
+                    if usable.any():
+                        parts = np.array_split(features[usable], min(threads, usable.sum()))
+                        losses[usable] = np.maximum(np.concatenate(list(pool.map(run.model["_predict"], parts))), 0)
+                    for name, values in zip(self._losses.values(), losses.T, strict=True):
+                        batch = batch.append_column(name, pa.array(values, mask=missing))
+                    yield batch
+                    advance(len(batch))
+
+        scored = with_codes(rows, run.model["levels"]).through_python("DLE", predict, list(self._losses.values()))
+        return scored.add("scored", {}, without=self._inputs[:-1]) if self.features else scored

@@ -1,0 +1,40 @@
+"""The base of calculators that have one threshold for all that they measure."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from apportion.baseline.thresholds import StandardDeviationThreshold, Threshold
+from apportion.calculators.base import Calculator, Names, as_names, require_threshold
+from apportion.errors import require
+from apportion.metrics.components import Component
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Monitor(Calculator):
+    threshold: Threshold | None = None
+
+    default_threshold: ClassVar[Threshold] = StandardDeviationThreshold()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.columns: list[str] = []
+        require_threshold(self.threshold or self.default_threshold)
+
+    def watch(self, names: Names, option: str) -> None:
+        self.columns = as_names(names, option)
+        require(self.columns, f"{option} is empty. Name at least one column.")
+
+    def columns_read(self) -> list[str]:
+        return self.columns
+
+    def threshold_of(self, component: Component) -> Threshold | None:
+        return self.threshold or self.default_threshold
+
+
+@dataclass(eq=False, repr=False)
+class ColumnMonitor(Monitor):
+    column_names: Names
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.watch(self.column_names, "column_names")

@@ -1,0 +1,131 @@
+"""Drift in all the features at once."""
+
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from apportion.baseline.thresholds import ConstantThreshold
+from apportion.calculators.base import Names, as_subset
+from apportion.calculators.monitor import ColumnMonitor, Monitor
+from apportion.database.progress import progress
+from apportion.database.session import Batches
+from apportion.database.templates import render
+from apportion.engine.layout import Layout, Model
+from apportion.engine.reduction import rank_rows
+from apportion.engine.rows import Rows
+from apportion.engine.run import Run
+from apportion.engine.scopes import learn_scopes, scoped
+from apportion.errors import require
+from apportion.metrics.catalogue import CLASSIFICATION, MULTIVARIATE
+from apportion.metrics.components import Component
+from apportion.metrics.shapes import Ranked
+from apportion.metrics.sums import Inputs, Ranking
+from apportion.models import boosting, domain
+from apportion.models.features import feature_names, learn_codes, read_features, with_codes
+from apportion.models.projection import Imputer, fit_projection, with_errors
+
+_ROW_SCORE = Inputs({}, "x")
+_SEGMENTED_SAMPLE = 100_000
+
+
+@dataclass(eq=False, repr=False)
+class DataReconstructionDriftCalculator(ColumnMonitor):
+    """How badly a PCA of the reference reconstructs each row: it rises when the features stop moving together."""
+
+    _: KW_ONLY
+    n_components: float = 0.65
+    imputer_categorical: Any = None
+    imputer_continuous: Any = None
+    treat_as_categorical: Names | None = None
+
+    needs_reference = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.categorical = as_subset(self.treat_as_categorical, "treat_as_categorical", self.columns)
+        count = self.n_components
+        require(
+            isinstance(count, Real) and (0 < count < 1 or (isinstance(count, int) and 1 <= count <= len(self.columns))),
+            f"n_components must be a share of the variance below 1, or a whole number up to {len(self.columns)}.",
+        )
+        strategies = ("mean", "median", "most_frequent", "constant")
+        self.imputer_continuous = Imputer.of(self.imputer_continuous, "imputer_continuous", strategies)
+        self.imputer_categorical = Imputer.of(self.imputer_categorical, "imputer_categorical", strategies[2:])
+
+    def lay_out(self, run: Run) -> Layout:
+        columns, facts = read_features(run, self.columns, self.categorical)
+        return Layout(columns, [Component.of(MULTIVARIATE["reconstruction_error"], _ROW_SCORE)], facts)
+
+    def learn(self, run: Run, rows: Rows, layout: Layout) -> Model:
+        kinds = run.model["categorical"]
+        return fit_projection(rows, kinds, self.n_components, self.imputer_continuous, self.imputer_categorical)
+
+    def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
+        return with_errors(rows, run.model)
+
+
+@dataclass(eq=False, repr=False)
+class DomainClassifierCalculator(Monitor, boosting.ModelOptions):
+    """The cross-validated ROC AUC of a classifier that tells each chunk from the reference. No drift is 0.5."""
+
+    feature_column_names: Names
+    _: KW_ONLY
+    treat_as_categorical: Names | None = None
+    cv_folds_num: int = 5
+
+    needs_reference = True
+    default_threshold = ConstantThreshold(0.45, 0.65)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.watch(self.feature_column_names, "feature_column_names")
+        self.categorical = as_subset(self.treat_as_categorical, "treat_as_categorical", self.columns)
+        require(isinstance(self.cv_folds_num, int) and self.cv_folds_num >= 2, "cv_folds_num must be at least 2.")
+        self.check_model("predict_proba")
+
+    def numbers_rows(self, run: Run) -> bool:
+        return True
+
+    def lay_out(self, run: Run) -> Layout:
+        columns, facts = read_features(run, self.columns, self.categorical)
+        return Layout(columns, [Component.of(MULTIVARIATE["domain_classifier_auroc"], _ROW_SCORE)], facts)
+
+    def learn(self, run: Run, rows: Rows, layout: Layout) -> Model:
+        model = learn_codes(rows, run.model["categorical"]) | learn_scopes(rows)
+        features = [f"{render('values.finite', value=name)} AS {name}" for name in feature_names(len(self.columns))]
+        most = _SEGMENTED_SAMPLE if rows.segments else 2 * domain.COMPARISON_ROWS
+        sample = scoped(with_codes(rows, model["levels"]), model).sample(most, ["chunk", "scope", *features])
+        return model | {"sample": sample.take(np.random.default_rng(boosting.SEED).permutation(len(sample)))}
+
+    def _estimator(self, categorical: list[bool], features: np.ndarray, target: np.ndarray) -> Any:
+        # Few, small, quick trees: a chunk takes one fit a fold, and most chunks hold nothing to learn.
+        defaults = {"learning_rate": 0.25, "max_leaf_nodes": 16, "max_iter": 40, "max_bins": 255, "n_iter_no_change": 4}
+        stopping = bool(min(np.bincount(target)) >= 100)
+        estimator = self.new_estimator(categorical, classifier=True, early_stopping=stopping, **defaults)
+        return self.tuned(estimator, features, target, "roc_auc")
+
+    def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
+        features = feature_names(len(self.columns))
+
+        def classify(batches: Batches) -> Batches:
+            with progress("Telling chunks from the reference", run.row_count) as advance:
+                yield from domain.DomainScorer(
+                    run.model["sample"],
+                    features,
+                    rows.segment_names,
+                    self.cv_folds_num,
+                    lambda *training: self._estimator(run.model["categorical"], *training),
+                    within_reference=run.fitting,
+                    advance=advance,
+                )(batches)
+
+        shuffled = "chunk ASC, hash(row_number() OVER (PARTITION BY chunk ORDER BY position ASC)) ASC"
+        encoded = scoped(with_codes(rows, run.model["levels"]), run.model)
+        scored = encoded.through_python("The domain classifier", classify, ["y", "score_1"], order=shuffled)
+        scored = scored.add("scored", {"scored": render("values.scored", scores=["score_1"])}, without=features)
+        roc_auc = CLASSIFICATION["roc_auc"]
+        assert isinstance(roc_auc, Ranked)
+        ranked = rank_rows(scored, Ranking(("y",), ("score_1",), "scored"), [roc_auc])
+        return ranked.only("chunk_rows", ["* EXCLUDE (y, score_1, scored, roc_auc_row)", "roc_auc_row AS x"], "y = 1")

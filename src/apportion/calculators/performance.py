@@ -1,0 +1,75 @@
+"""Realized performance."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from apportion.calculators.classifiers import BINARY, MULTICLASS, REGRESSION, ClassifierOptions
+from apportion.calculators.supervised import Metrics
+from apportion.engine.layout import Layout
+from apportion.engine.run import Run
+from apportion.errors import choose, require
+from apportion.metrics import catalogue
+from apportion.metrics.custom import Metric
+from apportion.metrics.regression import Multioutput, check_multioutput, regression_components, with_options
+
+
+@dataclass(eq=False, repr=False)
+class PerformanceCalculator(ClassifierOptions):
+    """Performance from true labels, for binary and multiclass classifiers and for regressors of one or more outputs."""
+
+    metrics: Metrics
+    _: KW_ONLY
+    problem_type: str
+    multioutput: Multioutput = "uniform_average"
+    force_finite: bool = True
+    zero_division: Any = "nan"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        choose("problem_type", self.problem_type, (BINARY, MULTICLASS, REGRESSION))
+        self.regression = self.problem_type == REGRESSION
+        known = catalogue.REGRESSION if self.regression else catalogue.CLASSIFICATION
+        self.choose_metrics(self.metrics, known, f"metric for {self.problem_type}")
+        if self.regression:
+            self._check_outputs()
+        else:
+            self.check_classifier(self.problem_type, estimated=False)
+
+    def _check_outputs(self) -> None:
+        self.truths, self.predictions = (
+            [names] if isinstance(names, str) else list(names if names is not None else ())
+            for names in (self.y_true, self.y_pred)
+        )
+        require(self.truths and self.predictions, "Regression needs y_true and y_pred.")
+        require(
+            len(self.truths) == len(self.predictions),
+            f"y_true names {len(self.truths)} columns and y_pred {len(self.predictions)}. Give one of each an output.",
+        )
+        require(len(set(self.truths)) == len(self.truths), "y_true names a column twice.")
+        self.chosen = [
+            metric if isinstance(metric, Metric) else with_options(metric, self.force_finite, self.zero_division)
+            for metric in self.chosen
+        ]
+        built_in = [metric for metric in self.chosen if not isinstance(metric, Metric)]
+        self.multioutput = check_multioutput(self.multioutput, len(self.truths), built_in)
+
+    def columns_read(self) -> list[str]:
+        if not self.regression:
+            return self.classifier_columns()
+        return [*self.truths, *self.predictions, *self.custom_columns(classifier=False)]
+
+    def target_columns(self) -> list[str]:
+        return self.truths if self.regression else [self.y_true]
+
+    def lay_out(self, run: Run) -> Layout:
+        if not self.regression:
+            return self.classifier_layout(run)
+        definitions, columns = self.definitions(run, classifier=False)
+        for index, (truth, prediction) in enumerate(zip(self.truths, self.predictions, strict=True)):
+            columns |= {f"y_{index}": run.source.number(truth), f"y_hat_{index}": run.source.number(prediction)}
+        outputs = None if isinstance(self.y_true, str) else self.truths
+        components = [
+            c for definition in definitions for c in regression_components(definition, outputs, self.multioutput)
+        ]
+        self.check_threshold_names(components)
+        return Layout(columns, components, labelled=" + ".join(f"y_{index}" for index in range(len(self.truths))))

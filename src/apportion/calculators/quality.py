@@ -1,0 +1,102 @@
+"""Data quality: missing, unseen and out-of-range values."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from apportion.baseline.thresholds import ConstantThreshold
+from apportion.calculators.monitor import ColumnMonitor
+from apportion.database.templates import list_literal, literal
+from apportion.engine.layout import Layout, Model
+from apportion.engine.rows import Rows
+from apportion.engine.run import Run
+from apportion.engine.scopes import learn_scopes, scoped
+from apportion.metrics.catalogue import COLUMN
+from apportion.metrics.components import column_components
+from apportion.metrics.shapes import Additive
+from apportion.models.features import count_levels
+
+
+@dataclass(eq=False, repr=False)
+class _Quality(ColumnMonitor):
+    _: KW_ONLY
+    normalize: bool = True
+
+    metric: ClassVar[str]
+
+    def _layout(self, prefix: str, values: list[str]) -> Layout:
+        definition = COLUMN[self.metric]
+        assert isinstance(definition, Additive)
+        if not self.normalize:
+            definition = replace(definition, denominator=None, range=(0, None))
+        columns = {f"{prefix}_{index}": value for index, value in enumerate(values)}
+        return Layout(columns, column_components([definition], self.columns))
+
+    def _flagged(self, rows: Rows, flags: list[str]) -> Rows:
+        columns = {f"x_{index}": f"CAST({flag} AS TINYINT)" for index, flag in enumerate(flags)}
+        return rows.add("flagged", columns, without=[f"input_{index}" for index in range(len(flags))])
+
+
+class MissingValuesCalculator(_Quality):
+    """The share of each column that is NULL or NaN; with `normalize=False`, the count."""
+
+    metric = "missing_values"
+
+    def lay_out(self, run: Run) -> Layout:
+        return self._layout("x", [f"CAST({run.source.natural(name).sql} IS NULL AS TINYINT)" for name in self.columns])
+
+
+class UnseenValuesCalculator(_Quality):
+    """The share of each column whose value the reference lacks. Missing is a value like any other."""
+
+    metric = "unseen_values"
+    needs_reference = True
+    default_threshold = ConstantThreshold(upper=0)
+
+    def lay_out(self, run: Run) -> Layout:
+        return self._layout("input", [run.source.natural(name).text for name in self.columns])
+
+    def _keys(self) -> list[str]:
+        prefix = "scope || ':' || " if self.segments else ""
+        return [f"({prefix}coalesce(input_{index}, chr(30)))" for index in range(len(self.columns))]
+
+    def learn(self, run: Run, rows: Rows, layout: Layout) -> Model:
+        model = learn_scopes(rows)
+        rows = scoped(rows, model, in_both=True)
+        return model | {"seen": [[level for level, _ in count_levels(rows, key)] for key in self._keys()]}
+
+    def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
+        seen = zip(self._keys(), run.model["seen"], strict=True)
+        return self._flagged(
+            scoped(rows, run.model), [rows.encode(key, levels, [0] * len(levels), 1) for key, levels in seen]
+        )
+
+
+class NumericalRangeCalculator(_Quality):
+    """The share of each column that is below the reference's minimum or above its maximum."""
+
+    metric = "out_of_range_values"
+    needs_reference = True
+    default_threshold = ConstantThreshold(upper=0)
+
+    def lay_out(self, run: Run) -> Layout:
+        return self._layout("input", [run.source.number(name) for name in self.columns])
+
+    def learn(self, run: Run, rows: Rows, layout: Layout) -> Model:
+        model = learn_scopes(rows)
+        found = rows.session.fetch(scoped(rows, model, in_both=True).query("steps.ranges", count=len(self.columns)))
+        ranges = np.array(found, dtype=float)  # By scope, end and column.
+        return model | {"ranges": np.where(np.isnan(ranges), ranges[0], ranges)}
+
+    def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
+        def bound(values: np.ndarray) -> str:
+            if np.isnan(values[0]):
+                return "NULL"
+            return f"{list_literal(values.tolist(), 'DOUBLE')}[scope + 1]" if self.segments else literal(values[0])
+
+        flags = [
+            f"input_{index} NOT BETWEEN {bound(lowest)} AND {bound(highest)}"
+            for index, (lowest, highest) in enumerate(run.model["ranges"].T)
+        ]
+        return self._flagged(scoped(rows, run.model), flags)

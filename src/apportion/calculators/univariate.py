@@ -1,0 +1,141 @@
+"""Drift in one column at a time."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from apportion.baseline.thresholds import StandardDeviationThreshold, Threshold
+from apportion.calculators.base import Names, as_subset, require_threshold
+from apportion.calculators.monitor import ColumnMonitor
+from apportion.database.templates import render
+from apportion.engine.layout import Findings, Layout, Model
+from apportion.engine.pieces import Grid
+from apportion.engine.rows import Rows
+from apportion.engine.run import Run
+from apportion.engine.scopes import learn_scopes, scoped
+from apportion.errors import choose, require
+from apportion.metrics.catalogue import UNIVARIATE
+from apportion.metrics.components import Component
+from apportion.models.features import read_features
+
+_ORDERED = ("kolmogorov_smirnov", "wasserstein")
+_CONTINUOUS = (*_ORDERED, "jensen_shannon", "hellinger", "psi")
+_CATEGORICAL = ("chi2", "l_infinity", "jensen_shannon", "hellinger", "psi")
+
+
+@dataclass(eq=False, repr=False)
+class UnivariateDriftCalculator(ColumnMonitor):
+    """The distance of each column's distribution in a chunk from its distribution in the reference."""
+
+    _: KW_ONLY
+    continuous_methods: Names | None = None
+    categorical_methods: Names | None = None
+    treat_as_categorical: Names | None = None
+    treat_as_numerical: Names | None = None
+    thresholds: Mapping[str, Threshold] | None = None
+    computation_params: Mapping[str, Any] | None = None
+
+    needs_reference = True
+    why_no_contributions = "a distance compares whole distributions, so a row's influence would need leave-one-out work"
+    default_threshold = StandardDeviationThreshold(std_lower_multiplier=None)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.categorical = as_subset(self.treat_as_categorical, "treat_as_categorical", self.columns)
+        self.numerical = as_subset(self.treat_as_numerical, "treat_as_numerical", self.columns)
+        both = set(self.categorical) & set(self.numerical)
+        require(not both, f"{sorted(both)} cannot be treated both as categorical and as numerical.")
+        self.methods = {
+            False: as_subset(self.continuous_methods or "jensen_shannon", "continuous_methods", _CONTINUOUS),
+            True: as_subset(self.categorical_methods or "jensen_shannon", "categorical_methods", _CATEGORICAL),
+        }
+        as_subset(list(self.thresholds or ()), "thresholds", list(UNIVARIATE))
+        require(
+            "chi2" not in (self.thresholds or ()), "chi2 takes no threshold: it alerts when its p-value is below 0.05."
+        )
+        for threshold in (self.thresholds or {}).values():
+            require_threshold(threshold)
+        computation = self.computation_params or {}
+        as_subset(list(computation), "computation_params", ("calculation_method", "n_bins"))
+        choose("calculation_method", computation.get("calculation_method", "auto"), ("auto", "exact", "estimated"))
+        self.exact = computation.get("calculation_method") == "exact"
+        # A bin then holds under 1.86e-4 of the reference, which keeps Kolmogorov-Smirnov within 2e-4.
+        self.quantile_bins = max(int(computation.get("n_bins", 0)), 5_400)
+        self.ordered = [method for method in self.methods[False] if method in _ORDERED]
+
+    def threshold_of(self, component: Component) -> Threshold | None:
+        if component.metric == "chi2":
+            return None
+        return (self.thresholds or {}).get(component.metric) or super().threshold_of(component)
+
+    def lay_out(self, run: Run) -> Layout:
+        columns, facts = read_features(run, self.columns, self.categorical, self.numerical)
+        components = [
+            Component(UNIVARIATE[method], method, name, name)
+            for name, is_category in zip(self.columns, facts["categorical"], strict=True)
+            for method in self.methods[is_category]
+        ]
+        require(
+            not run.portable or all(component.metric != "chi2" for component in components),
+            "chi2 needs Python at run time for its p-value, so it cannot be exported as SQL. Leave it out.",
+        )
+        steps = functools.partial(self._distances, run.model, components)
+        return Layout(
+            columns,
+            components,
+            facts,
+            findings=Findings(steps, ("value", "rows_used", "cause", "degrees", "histogram")),
+        )
+
+    def learn(self, run: Run, rows: Rows, layout: Layout) -> Model:
+        model = learn_scopes(rows)
+        rows = scoped(rows, model, in_both=True)
+        context = {"scopes": len(model["scopes"]) + 1, "drift": self}
+        tables: dict[bool, list[pa.Table]] = {True: [], False: []}
+        for index, is_category in enumerate(run.model["categorical"]):
+            template = "summaries.categories" if is_category else "summaries.bins"
+            tables[is_category].append(rows.session.arrow(rows.query(template, column=index, **context)))
+        return model | {"categories": tables[True], "bins": tables[False]}
+
+    def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
+        return scoped(rows, run.model)
+
+    def _distances(self, model: Model, components: list[Component], rows: Rows) -> str:
+        continuous = []
+        for table in model["bins"]:
+            grid = None if rows.segments or self.exact else Grid.over(table["low"].to_numpy())
+            edges = rows.lookup(table.select(["scope", "bin", "low", "top"]))
+            column, centre = (table[name][0].as_py() for name in ("column_number", "centre"))
+            continuous.append(
+                {"column": column, "centre": centre, "edges": edges, "grid": grid and not grid.crowded and grid}
+            )
+        position = {name: index for index, name in enumerate(self.columns)}
+        wanted = {
+            "component": pa.array(range(len(components)), pa.int32()),
+            "column_number": [position[str(component.column)] for component in components],
+            "method": [component.metric for component in components],
+        }
+        return render(
+            "drift",
+            rows=rows,
+            drift=self,
+            continuous=continuous,
+            categorical=[index for index, is_category in enumerate(model["categorical"]) if is_category],
+            methods=list(dict.fromkeys(wanted["method"])),
+            wanted=rows.lookup(pa.table(wanted)),
+            **{name: model[name] and rows.lookup(pa.concat_tables(model[name])) for name in ("bins", "categories")},
+        )
+
+    def complete(self, measured: pa.Table) -> pa.Table:
+        if measured["degrees"].null_count == len(measured):
+            return measured
+        from scipy.special import chdtrc
+
+        degrees, statistic = (pc.cast(measured[name], pa.float64()).to_numpy() for name in ("degrees", "value"))
+        p_values = np.where(degrees == 0, 1.0, chdtrc(degrees, statistic))
+        return measured.drop_columns("p_value").append_column("p_value", pa.array(p_values, from_pandas=True))

@@ -1,0 +1,1 @@
+"""The one place that renders SQL and talks to DuckDB."""

@@ -1,0 +1,30 @@
+"""Writes files whole or not at all."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from apportion.errors import InvalidDataError, StorageError
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a scratch path, and move it over `path` only if the block ends well."""
+    target = Path(path).expanduser().resolve()
+    try:
+        with tempfile.TemporaryDirectory(prefix=".apportion-", dir=target.parent) as folder:
+            draft = Path(folder) / target.name
+            yield draft
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            if target.is_file():
+                draft.chmod(target.stat().st_mode)
+            draft.replace(target)
+    except (OSError, InvalidDataError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise StorageError(
+            f"Cannot write {path}: {cause}. Check that its folder exists, is writable and has room. "
+            "Any earlier file is unchanged."
+        ) from error

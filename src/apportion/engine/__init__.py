@@ -1,0 +1,1 @@
+"""Assembles the stages into queries and runs them."""

@@ -1,0 +1,41 @@
+"""What a calculator tells the engine."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from apportion.engine.rows import Rows
+from apportion.metrics.components import Component
+from apportion.metrics.sums import Ranking
+
+Model = dict[str, Any]
+"""What `fit` learned, as plain data: JSON values, NumPy arrays and Arrow tables."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Values that come from steps of their own. The last is `findings`: one row a chunk, segment and component."""
+
+    steps: Callable[[Rows], str]
+    columns: Sequence[str]
+
+
+@dataclass
+class Layout:
+    columns: dict[str, str]
+    """The inputs, as SQL over the source."""
+    components: list[Component]
+    facts: Model = field(default_factory=dict)
+    """What reading these columns settled, such as the classes."""
+    derived: dict[str, str] = field(default_factory=dict)
+    """More inputs, as SQL over the first ones."""
+    cell_keys: list[str] | None = None
+    """If the metrics see only these columns, rows that agree on them are counted first."""
+    cell_means: list[str] = field(default_factory=list)
+    """Columns that the metrics are linear in, so that their mean can stand for a cell's rows."""
+    few_scores: bool = False
+    ranking: Ranking | None = None
+    labelled: str | None = None
+    """NULL where the target is missing."""
+    findings: Findings | None = None
+    counts_empty_periods: bool = False

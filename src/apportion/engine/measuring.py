@@ -1,0 +1,101 @@
+"""Measures every component in every chunk, and keeps the rows' contributions if they were asked for."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from apportion.chunks import PeriodBasedChunker
+from apportion.database.templates import render
+from apportion.engine.layout import Layout
+from apportion.engine.reduction import Reduction, rank_rows, ranked_metrics
+from apportion.engine.rows import Rows
+from apportion.engine.run import Run
+from apportion.metrics.components import Component
+
+
+@dataclass
+class Measurement:
+    run: Run
+    rows: Rows
+    layout: Layout
+    ranked_rows: bool = False
+    centred: bool = False
+
+    def __post_init__(self) -> None:
+        run, chunker = self.run, self.run.calculator.chunks
+        self.period = chunker if isinstance(chunker, PeriodBasedChunker) else None
+        empty_periods = None
+        if self.period and self.layout.counts_empty_periods:
+            empty_periods = run.fitted.baseline["segment_key"].unique().to_pylist() if run.fitted else []
+        self.reduction = Reduction(
+            self.rows,
+            self.layout,
+            self.layout.components,
+            run.row_count,
+            ranked_rows=self.ranked_rows,
+            centred=self.centred,
+            with_realized=True,
+            empty_periods=empty_periods,
+        )
+        self._reduced = self.reduction.steps(stamped=run.timestamps is not None)
+
+    def _calendar(self) -> str:
+        return render("chunks.calendar", period=self.period, timestamps=self.run.timestamps)
+
+    def _steps(self) -> list[str]:
+        findings = self.layout.findings
+        long_form = render("measure", rows=self.rows, plan=self.reduction, findings=findings)
+        return [self._reduced, self._calendar(), *([findings.steps(self.rows)] if findings else []), long_form]
+
+    def select(self, body: str) -> str:
+        """A query over `measured`."""
+        return self.rows.select(body, *self._steps())
+
+    def store_chunks(self) -> str:
+        """Reduce now, so that later queries of the rows need not."""
+        table = self.rows.session.store(self.rows.select("SELECT * FROM chunks", self._reduced))
+        self._reduced = render("steps.named", name="chunks", table=table)
+        return table
+
+    def fetch(self) -> pa.Table:
+        return self.rows.session.arrow(self.select("SELECT * FROM measured"))
+
+    def by_row(self, template: str, components: Sequence[Component], **context: object) -> str:
+        """A query over the rows, each beside its chunk's sums."""
+        numbers = [self.layout.components.index(component) for component in components]
+        columns = [(self.layout.components[at], at, self.reduction.formulas[at]) for at in numbers]
+        body = render(template, rows=self.rows, columns=columns, **context)
+        return self.rows.select(body, self._reduced, self._calendar())
+
+
+def prepare(run: Run, rows: Rows, layout: Layout, by_row: Sequence[Component], influence: bool = False) -> Measurement:
+    """Rank the rows themselves only if a ranked metric's row values are wanted."""
+    ranked = ranked_metrics(layout.components) if ranked_metrics(by_row) else []
+    rows = rank_rows(rows, layout.ranking, ranked, influence=influence)
+    return Measurement(run, rows, layout, ranked_rows=bool(ranked))
+
+
+def measure(measurement: Measurement, *, keep_rows: bool = False) -> tuple[Measurement, pa.Table]:
+    """Run it. Kept rows outlast the source, so contributions can never disagree with the values."""
+    if keep_rows:
+        measurement = dataclasses.replace(measurement, rows=_needed_columns(measurement).keep())
+    while True:
+        tables = (measurement.rows.name, measurement.store_chunks()) if keep_rows else ()
+        measured = measurement.fetch()
+        if not any(measured["imprecise"].unique().to_pylist()):
+            break
+        measurement = dataclasses.replace(measurement, centred=True)
+    if keep_rows:
+        measurement.rows.session.release(keep=tables)
+    return measurement, measured
+
+
+def _needed_columns(measurement: Measurement) -> Rows:
+    """Scores that have been ranked, and are read by nothing else, need not be kept."""
+    sums, ranking = measurement.reduction.sums, measurement.layout.ranking
+    if ranking is None or sums.rankings or any("score_" in aggregate for aggregate in sums.aggregates):
+        return measurement.rows
+    spent = [score for score in ranking.scores if score in measurement.layout.columns]
+    return measurement.rows.add("kept", {}, without=spent)

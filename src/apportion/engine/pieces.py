@@ -1,0 +1,28 @@
+"""Finds which of many intervals holds a value, with a hash join on a grid: several times as fast as an ASOF join."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+_CELLS_AN_EDGE = 2
+_CROWDED = 40
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Cells over the whole number line, finest where the edges are. sql/pieces.sql.jinja applies it."""
+
+    centre: float
+    scale: float
+    cells: int
+    crowded: bool
+    """Some cell holds so many edges that its rows would be slow to place."""
+
+    @classmethod
+    def over(cls, edges: np.ndarray) -> "Grid":
+        finite = edges[np.isfinite(edges)] if np.isfinite(edges).any() else np.zeros(1)
+        low, centre, high = map(float, np.quantile(finite, [0.1, 0.5, 0.9]))
+        scale, cells = (high - low) / 2 or 1.0, _CELLS_AN_EDGE * len(finite) + 64
+        distance = (finite - centre) / scale
+        filled = np.unique(np.round(cells * distance / (1 + np.abs(distance))), return_counts=True)[1]
+        return cls(centre, scale, cells, bool(filled.max() > _CROWDED))

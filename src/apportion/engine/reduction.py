@@ -1,0 +1,86 @@
+"""Stage 4: from rows to one value a chunk, segment and component."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from apportion.database.templates import render
+from apportion.engine.layout import Layout
+from apportion.engine.rows import Rows
+from apportion.metrics.components import Component
+from apportion.metrics.shapes import Ranked
+from apportion.metrics.sums import Ranking, Sums
+
+_BYTES_A_VALUE = 32
+_UNITS = {"bytes": 0, "KiB": 10, "MiB": 20, "GiB": 30, "TiB": 40, "PiB": 50}
+
+
+def ranked_metrics(components: Sequence[Component]) -> list[Ranked]:
+    return [component.definition for component in components if isinstance(component.definition, Ranked)]
+
+
+def rank_rows(rows: Rows, ranking: Ranking | None, metrics: list[Ranked], *, influence: bool = False) -> Rows:
+    """Give each row `<metric>_row` and, if asked, `<metric>_influence`."""
+    if not metrics or ranking is None:
+        return rows
+    ranked = rows.then("ranking.row_values", "ranked", ranking=ranking, metrics=metrics, influence=influence)
+    return replace(ranked, costly=True)
+
+
+def fits_in_memory(rows: Rows, values: int) -> bool:
+    amount, unit = rows.session.setting("memory_limit").split()
+    return values * _BYTES_A_VALUE < float(amount) * 2 ** _UNITS[unit]
+
+
+@dataclass
+class Reduction:
+    """The steps that end in `chunks`, which has each component's `value_<i>` beside the sums behind it."""
+
+    rows: Rows
+    layout: Layout
+    components: Sequence[Component]
+    row_count: int
+    ranked_rows: bool = False
+    centred: bool = False
+    pooled: bool = False
+    totals_as_means: bool = False
+    with_realized: bool = False
+    empty_periods: Sequence[str] | None = None
+    """The reference's segments, if periods without rows get chunks too."""
+
+    def __post_init__(self) -> None:
+        self.sums = Sums(
+            weighted=self.rows.weighted,
+            grouped=self.layout.cell_keys is not None,
+            centred=self.centred or self.pooled or self.rows.portable,
+            pooled=self.pooled,
+            totals_as_means=self.totals_as_means,
+            row_ranking=self.layout.ranking if self.ranked_rows else None,
+        )
+        computed = [component for component in self.components if component.formula]
+        self.formulas = [component.compile(self.sums) for component in computed]
+        self.realized = [c.realized(self.sums) for c in computed if c.realized and self.with_realized]
+        self.labelled = self.sums.count(self.layout.labelled) if self.layout.labelled else None
+        self.weight = self.sums.weight("1") if self.rows.weighted else None
+
+    def steps(self, stamped: bool = False) -> str:
+        """With `stamped`, the sums also have each chunk's first and last timestamp."""
+        sums, layout = self.sums, self.layout
+        ranks_cells = bool(layout.few_scores and sums.rankings and sums.grouped)
+        keys, means = list(layout.cell_keys or ()), list(layout.cell_means)
+        if ranks_cells:
+            keys += next(iter(sums.rankings)).scores
+        if self.ranked_rows:
+            means += [f"{metric.name}_row" for metric in ranked_metrics(self.layout.components)]
+        needed = set(re.findall(r"\w+", " ".join([*sums.aggregates, *(t for r in sums.rankings for t in r.truths)])))
+        return render(
+            "reduce",
+            rows=self.rows,
+            plan=self,
+            sums=sums,
+            stamped=stamped,
+            keys=keys,
+            means=[mean for mean in means if mean in needed],
+            ranks_cells=ranks_cells,
+            sort_quantiles=bool(sums.quantiles) and not fits_in_memory(self.rows, self.row_count * len(sums.quantiles)),
+        )

@@ -1,0 +1,175 @@
+"""One pass of a calculator over one source: opens it, types it and cuts it into chunks."""
+
+import dataclasses
+import datetime
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from apportion import limits
+from apportion.chunks import PeriodBasedChunker
+from apportion.database.session import Pipe, Relation, Session, connection_of
+from apportion.database.templates import render
+from apportion.engine.layout import Layout, Model
+from apportion.engine.rows import Rows
+from apportion.errors import InvalidDataError, UndefinedMetricError, require
+from apportion.source.columns import Column, Source
+from apportion.source.opening import Data, Opener, is_table_name, quote_table_name
+from apportion.source.table import Table, narrow
+from apportion.source.targets import join_targets
+from apportion.source.timestamps import Timestamps, at_or_after, read_timestamps
+
+if TYPE_CHECKING:
+    from apportion.calculators.base import Calculator
+
+
+@dataclass(frozen=True)
+class Request:
+    """The data of one call, kept so that its rows can be read again."""
+
+    data: Data
+    targets: Data = None
+    identifier: str | None = None
+    since: datetime.datetime | None = None
+    reading: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Run:
+    def __init__(
+        self,
+        calculator: "Calculator",
+        request: Request,
+        *,
+        fitting: bool = False,
+        portable: bool = False,
+        also: Sequence[str] | None = (),
+    ) -> None:
+        """`also` names more columns to read; None is all of them."""
+        self.calculator, self.request, self.fitting, self.portable = calculator, request, fitting, portable
+        self.fitted = None if fitting else calculator.fitted
+        self.model: Model = dict(self.fitted.model) if self.fitted else {}
+        data = request.data
+        self.session = Session(calculator.connection or (connection_of(data) if isinstance(data, Relation) else None))
+        self._pipes: list[Pipe] = []
+        self._options = dataclasses.replace(calculator.read_options, **request.reading)
+        self._also = also
+
+    def __enter__(self) -> "Run":
+        self.source = self._open()
+        counted = self.source.inspect("row_count")
+        self.row_count: int = counted[0][0] if counted else 0
+        if not self.row_count and not self.portable:
+            raise InvalidDataError("The data has 0 rows. Check its path or filter; a stream can be read only once.")
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        for pipe in self._pipes:
+            pipe.cancelled = True
+        cause = next((pipe.failure for pipe in self._pipes if pipe.failure), None) or error
+        if isinstance(cause, InvalidDataError):
+            if str(cause).endswith("is undefined for fewer than two rows."):
+                raise UndefinedMetricError(f"{cause} Set zero_division to 'nan', 0 or 1 to go on.") from None
+            if (diagnosed := self.source.diagnose(cause)) is not cause:
+                raise diagnosed from None
+        if cause is not None and cause is not error and not isinstance(error, KeyboardInterrupt):
+            raise cause
+
+    def _source(self, data: Data, wanted: Sequence[str], everything: bool = False) -> Source:
+        before = self.fitted.types if self.fitted else {}
+        if self.portable and self.session.user_connection is None and is_table_name(data):
+            require(before, "To export SQL for a table's name, fit the calculator first or give it a connection.")
+            table = Table(quote_table_name(data), {name: before.get(name, "VARCHAR") for name in wanted})
+            return Source(self.session, table, self._options, before, readable=False, portable=True)
+        table = Opener(self.session, self._options, wanted, everything, self.portable).open(data)
+        return Source(self.session, table, self._options, before, portable=self.portable)
+
+    def _open(self) -> Source:
+        calculator, request = self.calculator, self.request
+        named = [calculator.timestamp_column, calculator.weight_column, request.identifier, *calculator.segments]
+        wanted = [name for name in (*named, *calculator.columns_read(), *(self._also or ())) if name is not None]
+        source = self._source(request.data, wanted, everything=self._also is None)
+        if request.targets is not None:
+            require(request.identifier, "targets= is joined by an identifier. Name it with identifier_column_name.")
+            names = calculator.target_columns()
+            targets = self._source(request.targets, [str(request.identifier), *names])
+            carried = narrow(source.table.types, None if self._also is None else wanted)
+            source.table = join_targets(source, targets, str(request.identifier), names, carried)
+        return source
+
+    def layout(self) -> Layout:
+        layout = self.calculator.lay_out(self)
+        self.model |= layout.facts
+        return layout
+
+    def _chunked(self, typed: Rows, timestamps: Timestamps | None, layout: Layout) -> Rows:
+        chunker = self.calculator.chunks
+        if isinstance(chunker, PeriodBasedChunker):
+            assert timestamps is not None
+            rows = typed.then("chunks.by_period", "chunked", chunker=chunker, time=timestamps.local("ts"))
+            # Days and longer periods are few by nature, and counting them would cost a scan.
+            if not self.portable and (typed.segments or layout.counts_empty_periods or chunker.offset in ("min", "h")):
+                chunks, span, segments, groups = self.session.one(rows.query("chunks.counts"))
+                if layout.counts_empty_periods:
+                    chunks, groups = span, span * segments
+                self._enforce_limits(chunks, segments, groups * len(layout.components))
+            return rows
+
+        size = None
+        if not self.portable:
+            size = chunker.size_for(self.row_count)
+            chunks, segments = self.row_count // size, 1
+            if typed.segments:
+                (segments,) = self.session.one(typed.query("chunks.segment_count"))
+            self._enforce_limits(chunks, segments, min(chunks * segments, self.row_count) * len(layout.components))
+        unsorted = timestamps is not None and (
+            self.portable
+            or "apportion_position" in self.source.position
+            or bool(self.source.inspect("first_not_rising", column=timestamps.sql, strictly=False))
+        )
+        context = {"chunker": chunker, "size": size, "total": self.row_count, "table": self.source.table.sql}
+        rows = typed.then("chunks.by_size", "chunked", unsorted=unsorted, **context)
+        return dataclasses.replace(rows, costly=rows.costly or unsorted)
+
+    @staticmethod
+    def _enforce_limits(chunks: int, segments: int, values: int) -> None:
+        limits.enforce("segments", segments)
+        limits.enforce("chunks", chunks)
+        limits.enforce("result rows", values)
+
+    def rows(self, layout: Layout, *, numbered: bool = False, more: Mapping[str, str] | None = None) -> Rows:
+        """Typed rows with their chunk. They have `position` if `numbered`, or if something needs it."""
+        calculator, source = self.calculator, self.source
+        columns, where = {}, None
+        if numbered or calculator.numbers_rows(self) or not isinstance(calculator.chunks, PeriodBasedChunker):
+            columns["position"] = source.position
+        self.timestamps = None
+        if name := calculator.timestamp_column:
+            self.timestamps = read_timestamps(source, name)
+            columns["ts"] = self.timestamps.sql
+            if self.request.since:
+                where = at_or_after(source, name, self.timestamps, self.request.since)
+        segments = []
+        for index, segment in enumerate(source.natural(name, verbatim=True) for name in calculator.segments):
+            columns[f"segment_{index}"] = segment.sql
+            segments.append(Column(f"segment_{index}", segment.type))
+        if name := calculator.weight_column:
+            problem = f"The weight {name!r} is negative, infinite or missing"
+            remedy = "Correct those rows; a weight of 0 leaves a row out."
+            columns["w"] = source.bounded(name, 0, sys.float_info.max, problem, remedy, needed=True)
+        step = render(
+            "steps.typed", table=source.table.sql, columns=columns | layout.columns | dict(more or {}), where=where
+        )
+        typed = Rows(
+            self.session,
+            (step,),
+            "apportion_source",
+            tuple(segments),
+            weighted="w" in columns,
+            portable=self.portable,
+            costly=bool(source.table.untyped),
+            pipes=self._pipes,
+        )
+        rows = self._chunked(typed, self.timestamps, layout)
+        return rows.add("derived", layout.derived) if layout.derived else rows

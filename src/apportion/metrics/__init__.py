@@ -1,0 +1,1 @@
+"""The metric catalogue, and how each shape of metric becomes SQL."""

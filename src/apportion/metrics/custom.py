@@ -1,0 +1,96 @@
+"""Metrics that users define."""
+
+import functools
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from apportion.database.session import Session
+from apportion.database.templates import literal
+from apportion.errors import InvalidArgumentsError, choose, require
+from apportion.metrics.classification import CELLS
+from apportion.metrics.shapes import Additive, Range
+
+_NAME_OR_STRING = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|(?<![:.\w])\w+\b(?!\s*[('])""")
+
+
+def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(tree, dict):
+        yield tree
+    for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        yield from _nodes(child)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A metric from SQL expressions over a row's columns, or over its cells `tp`, `fp`, `fn` and `tn`.
+
+    Give one of `mean`, `total`, or `numerator` with `denominator`. `direction` is "higher" or "lower", whichever is
+    better, and `range` clips thresholds and confidence boundaries.
+    """
+
+    name: str
+    _: KW_ONLY
+    mean: str | None = None
+    total: str | None = None
+    numerator: str | None = None
+    denominator: str | None = None
+    range: Range = (None, None)
+    direction: str | None = None
+
+    def __post_init__(self) -> None:
+        require(isinstance(self.name, str) and self.name, "A Metric needs a name.")
+        shapes = [self.mean, self.total, self.numerator or self.denominator]
+        require(
+            sum(map(bool, shapes)) == 1 and bool(self.numerator) == bool(self.denominator),
+            f"Metric {self.name!r} needs exactly one of mean=, total=, or numerator= with denominator=.",
+        )
+        choose("direction", self.direction, ("higher", "lower", None))
+        require(len(self.range) == 2, f"The range of metric {self.name!r} must be (lowest, highest); None is no limit.")
+        object.__setattr__(self, "range", tuple(self.range))
+        self.names  # noqa: B018 (parse now, so that a mistake shows where it was made)
+
+    def invalid(self, reason: object) -> InvalidArgumentsError:
+        return InvalidArgumentsError(f"Metric {self.name!r} has a bad expression. {reason}")
+
+    @property
+    def expressions(self) -> list[str]:
+        return [sql for sql in (self.mean, self.total, self.numerator, self.denominator) if sql]
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """The columns and cells that the expressions mention."""
+        names = []
+        for expression in self.expressions:
+            tree = json.loads(Session().one(f"SELECT json_serialize_sql({literal(f'SELECT ({expression})')})")[0])
+            if tree["error"] or len(tree["statements"]) != 1:
+                raise self.invalid(tree.get("error_message", "It must be a single expression."))
+            if any(node.get("class") in ("WINDOW", "SUBQUERY", "STAR") for node in _nodes(tree)):
+                raise self.invalid("It must be the value of one row: no window, subquery or star.")
+            names += [node["column_names"][0] for node in _nodes(tree) if node.get("class") == "COLUMN_REF"]
+        return list(dict.fromkeys(names))
+
+    def columns(self, classifier: bool) -> list[str]:
+        return [name for name in self.names if not (classifier and name.lower() in CELLS)]
+
+    def definition(self, aliases: Mapping[str, str]) -> Additive:
+        """The metric over rows in which the user's columns go by `aliases`."""
+        renames = {name.lower(): aliases.get(name, name.lower()) for name in self.names}
+
+        def rename(token: re.Match[str]) -> str:
+            name = token[0][1:-1].replace('""', '"') if token[0].startswith('"') else token[0]
+            return renames.get(name.lower(), token[0])
+
+        numerator, *denominator = (f"CAST(({_NAME_OR_STRING.sub(rename, sql)}) AS DOUBLE)" for sql in self.expressions)
+        return Additive(
+            self.name,
+            range=self.range,
+            direction=self.direction,
+            numerator=numerator,
+            denominator=denominator[0] if denominator else "1" if self.mean else None,
+            undefined="the denominator is 0, or an input is infinite" if denominator else "an input is infinite",
+            shares=bool(denominator),
+            custom=True,
+        )

@@ -1,0 +1,237 @@
+"""The few shapes that a metric can have, and how each becomes a formula."""
+
+import re
+from dataclasses import KW_ONLY, dataclass, replace
+
+from apportion.database.templates import literal, render
+from apportion.metrics.sums import Formula, Inputs, Ranking, Sums
+
+INFINITE = "an input is infinite"
+Range = tuple[float | None, float | None]
+
+
+def _finite(value: str) -> str:
+    return render("values.finite", value=value)
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    _: KW_ONLY
+    summary: str = ""
+    range: Range = (None, None)
+    direction: str | None = None
+    """'higher' or 'lower', whichever is better."""
+    macro: str | None = None
+    """The name of its aggregate macro."""
+
+    @property
+    def is_total(self) -> bool:
+        return False
+
+    def formula(self, inputs: Inputs, sums: Sums) -> Formula:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Additive(Definition):
+    """A total of `numerator` if there is no denominator, a mean if that is "1", and otherwise a ratio of sums."""
+
+    numerator: str
+    denominator: str | None = "1"
+    root: bool = False
+    undefined: str = INFINITE
+    signed: str | None = None
+    """The row value when the truth is a probability, where the usual one would say nothing."""
+    summed: str | None = None
+    """With several classes, the term that is added up over them. Without it, the classes' values are averaged."""
+    empty_is_zero: bool = False
+    shares: bool = False
+    """Row values hold the weight and the denominator, so that they add up to the value."""
+    custom: bool = False
+
+    @property
+    def is_total(self) -> bool:
+        return self.denominator is None
+
+    @property
+    def words(self) -> set[str]:
+        return set(re.findall(r"\w+", re.sub("'[^']*'", "", f"{self.numerator} {self.denominator}")))
+
+    def _terms(self, inputs: Inputs, sums: Sums) -> tuple[str, str | None, str]:
+        """A row's numerator, its denominator unless that is 1, and what is NULL in the rows left out."""
+        numerator = inputs.bind(self.numerator)
+        denominator = None if self.denominator in (None, "1") else inputs.bind(str(self.denominator))
+        if not self.custom and (inputs.always_finite or not sums.pooled):
+            return numerator, denominator, inputs.witness
+        both = f"{numerator} + {denominator or 0}"
+        witness = f"(CASE WHEN {f'isfinite({both})' if sums.pooled else f'{both} IS NOT NULL'} THEN 1 END)"
+        return f"({numerator} * {witness})", denominator and f"({denominator} * {witness})", witness
+
+    def formula(self, inputs: Inputs, sums: Sums) -> Formula:
+        numerator, denominator, witness = self._terms(inputs, sums)
+        rows, top, cause = sums.count(witness), sums.total(numerator), literal(self.undefined)
+        if self.is_total and not sums.totals_as_means:
+            error = sums.unit_error(numerator, rows, top)
+            return Formula(top, rows, cause, f"({sums.weigh(numerator)})", numerator, error)
+
+        bottom = sums.total(denominator) if denominator else sums.weight(witness)
+
+        def over_bottom(value: str) -> str:
+            if denominator and (self.empty_is_zero or inputs.estimated):
+                return f"(CASE WHEN {bottom} = 0 THEN 0 * {value} ELSE {value} / {bottom} END)"
+            return f"({value} / nullif({bottom}, 0))"
+
+        value = over_bottom(top)
+        influence = over_bottom(f"({numerator} - {value} * {denominator or 1})")
+        if self.root:
+            value = f"sqrt({value})"
+            influence = f"(CASE WHEN {value} = 0 THEN {influence} ELSE {influence} / (2 * {value}) END)"
+
+        if self.shares:
+            contribution = over_bottom(f"({sums.weigh(numerator)})")
+        elif inputs.estimated and self.signed:
+            contribution = inputs.bind(self.signed)
+        elif denominator:
+            contribution = (
+                f"(CASE WHEN {bottom} = 0 THEN 0 * {numerator} ELSE {numerator} / nullif({denominator}, 0) END)"
+            )
+        else:
+            contribution = numerator
+        error = sums.unit_error(influence, rows)
+        return Formula(value, rows, cause, contribution, influence, error, weight=bottom, witness=witness)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ranked(Definition):
+    """A metric of the order of the scores. sql/ranking.sql.jinja defines the names that these expressions use."""
+
+    summand: str
+    """Its weighted sum over the rows is `total`."""
+    value: str
+    row: str
+    """The contribution of a row, for each unit of its weight if `shares`."""
+    influence: str
+    shares: bool = False
+
+    def summand_of(self, truth: int) -> str:
+        """The summand for one of the truths that share a sort."""
+        names = {name: f"{name}_{truth}" for name in ("t", "positive_above", "weight_above")}
+        return Inputs(names, "").bind(self.summand)
+
+    def value_of(self, total: str, positive: str, negative: str) -> str:
+        return Inputs({"total": total, "positive": positive, "negative": negative}, "").bind(self.value)
+
+    def influence_of(self, value: str) -> str:
+        return Inputs({"value": value}, "").bind(self.influence)
+
+    def rank(self, ranking: Ranking, sums: Sums) -> Formula:
+        witness = f"({ranking.witness} + nullif(scored, 0))" if sums.pooled else ranking.witness
+        rows, row = sums.count(witness), f"{self.name}_row"
+        if ranking != sums.row_ranking:
+            value = sums.ranked(self, ranking)
+        else:
+            value = sums.total(row) if self.shares else f"({sums.total(row)} / {sums.weight(witness)})"
+        cause = literal("a class has no rows")
+        if not sums.pooled:
+            infinite = sums.count(f"nullif(scored + 0 * {ranking.witness}, 1)")
+            value = f"(CASE WHEN {infinite} = 0 THEN {value} END)"
+            cause = f"CASE WHEN {infinite} = 0 THEN {cause} ELSE {literal(INFINITE)} END"
+        error = f"sqrt(sum(pow({sums.weigh(f'{self.name}_influence')}, 2)) * count({self.name}_influence))"
+        return Formula(value, rows, cause, sums.weigh(row) if self.shares else row, f"{self.name}_influence", error)
+
+
+def _present(value: str, inputs: Inputs, sums: Sums) -> str:
+    """The value in the rows that have all the inputs."""
+    return f"(CASE WHEN {f'isfinite({inputs.witness})' if sums.pooled else f'{inputs.witness} IS NOT NULL'} THEN {value} END)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class VarianceShare(Definition):
+    """One less the share of the truth's variance that the errors have."""
+
+    centre_errors: bool
+    force_finite: bool = True
+    zero_division: float | str = "nan"
+
+    def truth(self, inputs: Inputs, sums: Sums) -> tuple[str, str, str]:
+        """The truth's squared deviation in a row and in all, and the weight of the rows."""
+        y = _present(inputs.bind("y"), inputs, sums)
+        weight = sums.weight(y)
+        deviation = sums.deviation(y, weight)
+        return deviation.row, deviation.total, weight
+
+    def formula(self, inputs: Inputs, sums: Sums) -> Formula:
+        spread_row, spread, weight = self.truth(inputs, sums)
+        error = _finite(inputs.bind("y - y_hat")) if sums.pooled else inputs.bind("y - y_hat")
+        if self.centre_errors:
+            deviation = sums.deviation(error, weight)
+            loss_row, loss = deviation.row, deviation.total
+        else:
+            loss_row = f"({error} * {error})"
+            loss = sums.total(loss_row)
+        rows = sums.count(error)
+        too_few = {
+            "nan": "NULL",
+            "raise": render("values.fail", message=f"{self.name} is undefined for fewer than two rows."),
+        }.get(str(self.zero_division), str(self.zero_division))
+        perfect, imperfect = ("1", "0") if self.force_finite else ("NULL", literal(float("-inf")))
+        value = (
+            f"(CASE WHEN {rows} < 2 THEN {too_few} WHEN {weight} = 0 OR NOT isfinite({loss} + {spread}) THEN NULL "
+            f"WHEN {spread} > 0 THEN 1 - {loss} / {spread} WHEN {loss} > 0 THEN {imperfect} ELSE {perfect} END)"
+        )
+        regular = f"{rows} >= 2 AND {spread} > 0"
+        contribution = f"(CASE WHEN {regular} THEN 1 - {loss_row} * {weight} / {spread} ELSE {value} + 0 * {error} END)"
+        influence = f"(CASE WHEN {regular} THEN ({loss} / {spread} * {spread_row} - {loss_row}) / {spread} ELSE 0 * {error} END)"
+        cause = (
+            f"CASE WHEN {rows} < 2 THEN 'fewer than two rows' WHEN isfinite({loss} + {spread}) "
+            f"THEN 'the truth has no variance' ELSE {literal(INFINITE)} END"
+        )
+        unit_error = sums.unit_error(influence, rows)
+        return Formula(value, rows, cause, contribution, influence, unit_error, weight=weight, witness=error)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StandardDeviation(Definition):
+    def formula(self, inputs: Inputs, sums: Sums) -> Formula:
+        x = _finite(inputs.witness) if sums.pooled else inputs.witness
+        rows = sums.count(x)
+        deviation = sums.deviation(x, rows)
+        value = f"sqrt(abs({deviation.total}) / nullif({rows} - 1, 0))"
+        influence = (
+            f"coalesce(({deviation.row} - {deviation.total} / {rows}) / nullif(2 * {value} * ({rows} - 1), 0), 0 * {x})"
+        )
+        cause = f"CASE WHEN {rows} < 2 THEN 'fewer than two rows' ELSE {literal(INFINITE)} END"
+        return Formula(value, rows, cause, deviation.row, influence, sums.unit_error(influence, rows))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quantile(Definition):
+    level: float
+
+    def formula(self, inputs: Inputs, sums: Sums) -> Formula:
+        x = _finite(inputs.witness) if sums.pooled else inputs.witness
+        rows, value = sums.count(x), sums.quantile(x, self.level)
+        if not sums.pooled:
+            value = f"(CASE WHEN isfinite({sums.aggregate(f'sum({x})')}) THEN {value} END)"
+            return Formula(value, rows, literal(INFINITE), x)
+        # A Gaussian kernel density at the quantile, with Scott's bandwidth.
+        bandwidth = f"({sums.aggregate(f'stddev_samp({x})')} * pow({rows}, -0.2))"
+        density = f"avg(exp(-pow(({x} - {value}) / {bandwidth}, 2) / 2) / {bandwidth}) / sqrt(2 * pi())"
+        spread = literal((self.level * (1 - self.level)) ** 0.5)
+        error = f"CASE WHEN min({x}) = max({x}) THEN 0 ELSE {spread} / ({density}) END"
+        return Formula(value, rows, literal(INFINITE), x, unit_error=error)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score(Additive):
+    """The mean of a fitted model's row scores. The reference's spread says nothing about a drifted chunk's."""
+
+    has_error: bool
+
+    def formula(self, inputs: Inputs, sums: Sums) -> Formula:
+        formula = super().formula(inputs, sums)
+        error = None
+        if self.has_error:
+            error = f"{sums.aggregate(f'stddev_samp({inputs.witness})')} / sqrt({formula.rows_used})"
+        return replace(formula, unit_error=None, own_error=error)

@@ -1,0 +1,136 @@
+"""What a metric asks of the rows, and the SQL that it gets back."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from apportion.metrics.shapes import Ranked
+
+_WORD_OR_STRING = re.compile(r"'(?:[^']|'')*'|\b\w+\b")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The SQL behind the names that a metric's formula uses, for one class, output or column."""
+
+    names: Mapping[str, str]
+    witness: str
+    """NULL in exactly the rows that lack an input, and not finite where an input is not."""
+    estimated: bool = False
+    always_finite: bool = False
+
+    def bind(self, expression: str) -> str:
+        return "(" + _WORD_OR_STRING.sub(lambda word: self.names.get(word[0], word[0]), expression) + ")"
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """A truth and a score column for each class."""
+
+    truths: tuple[str, ...]
+    scores: tuple[str, ...]
+    witness: str
+    estimated: bool = False
+    complete: bool = False
+    """Every scored row has a truth."""
+
+
+@dataclass(frozen=True)
+class Formula:
+    """One component as SQL. Chunk-level parts read sums; row-level parts read a row beside its chunk's sums."""
+
+    value: str
+    rows_used: str
+    cause: str
+    """Why the value is undefined, given that it is and that there are rows."""
+    contribution: str | None = None
+    influence: str | None = None
+    """The derivative of the value by the row's weight."""
+    unit_error: str | None = None
+    """An aggregate over the reference: the sampling error of a chunk of one row."""
+    own_error: str | None = None
+    weight: str = "NULL"
+    witness: str = "NULL"
+
+
+@dataclass(frozen=True)
+class Deviation:
+    row: str
+    """A row's squared distance from its chunk's mean."""
+    total: str
+
+
+@dataclass
+class Sums:
+    """Collects the aggregates that formulas need, each once, under short names."""
+
+    weighted: bool = False
+    grouped: bool = False
+    """The rows are cells: each stands for `n` equal rows of total weight `w` and total squared weight `w2`."""
+    centred: bool = False
+    """Find each chunk's mean first, so that a variance survives a mean that dwarfs the spread."""
+    pooled: bool = False
+    """Leave out rows with infinite inputs, where otherwise they make the value undefined."""
+    totals_as_means: bool = False
+    row_ranking: Ranking | None = None
+    """The ranking whose row values the rows already carry."""
+    aggregates: dict[str, str] = field(default_factory=dict)
+    centres: dict[str, str] = field(default_factory=dict)
+    quantiles: dict[str, dict[float, str]] = field(default_factory=dict)
+    rankings: dict[Ranking, dict["Ranked", str]] = field(default_factory=dict)
+    imprecise: list[str] = field(default_factory=list)
+
+    @property
+    def any_imprecise(self) -> str:
+        return f"list_bool_or([{', '.join(dict.fromkeys(self.imprecise))}])" if self.imprecise else "false"
+
+    def aggregate(self, sql: str) -> str:
+        return self.aggregates.setdefault(sql, f"sum_{len(self.aggregates)}")
+
+    def weigh(self, value: str) -> str:
+        """A row's value times its weight."""
+        return f"w * {value}" if self.weighted else value
+
+    def total(self, value: str) -> str:
+        return self.aggregate(f"fsum({f'w * {value}' if self.grouped else self.weigh(value)})")
+
+    def count(self, witness: str) -> str:
+        if self.grouped:
+            return self.aggregate(f"CAST(sum(CASE WHEN {witness} IS NULL THEN 0 ELSE n END) AS BIGINT)")
+        return self.aggregate(f"count({witness})")
+
+    def weight(self, witness: str) -> str:
+        if not self.weighted:
+            return self.count(witness)
+        return self.aggregate(f"fsum(CASE WHEN {witness} IS NOT NULL THEN w END)")
+
+    def deviation(self, value: str, weight: str) -> Deviation:
+        if self.centred:
+            centre = self.centres.setdefault(value, f"centre_{len(self.centres)}")
+            value = f"({value} - {centre})"
+        first, second = self.total(value), self.total(f"{value} * {value}")
+        total = f"({second} - {first} * {first} / {weight})"
+        if not self.centred:
+            # The subtraction has cost more than four digits, so the query must run again, centred.
+            self.imprecise.append(f"{second} > 1e4 * {total}")
+        return Deviation(f"pow({value} - {first} / {weight}, 2)", total)
+
+    def quantile(self, value: str, level: float) -> str:
+        levels = self.quantiles.setdefault(value, {})
+        return levels.setdefault(level, f"quantile_{sum(map(len, self.quantiles.values()))}")
+
+    def ranked(self, metric: "Ranked", ranking: Ranking) -> str:
+        metrics = self.rankings.setdefault(ranking, {})
+        return metrics.setdefault(metric, f"{metric.name}_{list(self.rankings).index(ranking)}")
+
+    def unit_error(self, influence: str, rows: str, total: str | None = None) -> str:
+        """The spread of the rows' effects: about zero for a ratio, and about their mean for a total."""
+        squares = f"{'w2 * ' if self.grouped else self.weigh(self.weigh(''))}pow({influence}, 2)"
+        if total is None:
+            return f"sqrt(sum({squares} * {rows}))"
+        mean = f"({total} / {rows})"
+        if self.grouped:
+            return f"sqrt(greatest(sum(({squares} - 2 * w * {influence} * {mean} + n * pow({mean}, 2)) / {rows}), 0))"
+        return f"sqrt(sum(pow({self.weigh(influence)} - {mean}, 2) / {rows}))"

@@ -1,0 +1,1 @@
+"""Fitted models. This is the only place where rows enter Python."""

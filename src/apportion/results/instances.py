@@ -1,0 +1,36 @@
+"""The instance table: each analysis row's contribution to each selected component."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from apportion.database.session import Session
+from apportion.engine.measuring import Measurement
+from apportion.metrics.components import Component
+from apportion.results.names import beside, segment_columns
+
+
+@dataclass(frozen=True)
+class Instances:
+    measurement: Measurement
+    components: Sequence[Component]
+    where: str | None = None
+
+    @property
+    def session(self) -> Session:
+        return self.measurement.rows.session
+
+    def select(self, *, in_order: bool = False) -> str:
+        run = self.measurement.run
+        identifier = run.request.identifier
+        chunk = ["chunk_period", "chunk_key", "chunk_index"]
+        contributions = [component.contribution_column for component in self.components]
+        theirs = [*segment_columns(run.calculator.segments), identifier or "row_index"]
+        *segments, first = beside([*chunk, *contributions], theirs)
+        return self.measurement.by_row(
+            "instances.contributions",
+            self.components,
+            identifier="id" if identifier else "position",
+            names=[first, *chunk, *segments, *contributions],
+            in_order=in_order,
+            where=self.where,
+        )

@@ -1,0 +1,1 @@
+"""Stage 1: any input becomes one typed, validated relation."""

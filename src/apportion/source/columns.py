@@ -1,0 +1,195 @@
+"""Gives columns their meaning: a number, a category, a weight. Casting and validation happen here, once."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from apportion.database.session import Session
+from apportion.database.templates import identifier, literal, render
+from apportion.errors import InvalidDataError, unknown
+from apportion.source import numbers
+from apportion.source.options import ReadOptions
+from apportion.source.table import POSITION, Table, find_column
+
+
+@dataclass(frozen=True)
+class Column:
+    sql: str
+    type: str
+
+    @property
+    def is_float(self) -> bool:
+        return self.type in ("FLOAT", "DOUBLE")
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.is_float or re.fullmatch(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|DECIMAL\(.*\)", self.type) is not None
+
+    @property
+    def text(self) -> str:
+        """The value as text that is the same whether it was stored as 1, 1.0 or '1'."""
+        if self.is_float or (self.type.startswith("DECIMAL") and not self.type.endswith(",0)")):
+            return render("values.number_as_text", value=self.sql)
+        return self.sql if self.type == "VARCHAR" else f"CAST({self.sql} AS VARCHAR)"
+
+
+@dataclass(frozen=True)
+class Check:
+    """A rule that SQL enforces as it reads; once it has failed, Python counts the rows that break it."""
+
+    broken: str
+    shown: str
+    problem: str
+    remedy: str
+
+    @property
+    def message(self) -> str:
+        return f"{self.problem}. {self.remedy}"
+
+
+class Source:
+    def __init__(
+        self,
+        session: Session,
+        table: Table,
+        options: ReadOptions,
+        reference_types: Mapping[str, str],
+        *,
+        readable: bool = True,
+        portable: bool = False,
+    ) -> None:
+        self.session, self.table, self.options = session, table, options
+        self.reference_types = reference_types
+        self.readable = readable
+        """False for a table that exists only where the exported query will run."""
+        self.portable = portable
+        """The SQL will run again on other rows, so it may assume nothing that merely holds for these."""
+        self.types_read: dict[str, str] = {}
+        self._checks: list[Check] = []
+        self._separators: dict[str, str] = {}
+
+    @property
+    def position(self) -> str:
+        return POSITION if POSITION in self.table.types else "row_number() OVER () - 1"
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self.table.types if name != POSITION]
+
+    def has(self, name: str) -> bool:
+        return find_column(name, self.table.types) is not None
+
+    def inspect(self, question: str, **context: Any) -> list[tuple[Any, ...]]:
+        """Ask one of the questions of sql/inspect.sql.jinja about the rows."""
+        if not self.readable:
+            return []
+        return self.session.fetch(render(f"inspect.{question}", table=self.table.sql, **context))
+
+    def check(self, value: str, broken: str, shown: str, problem: str, remedy: str) -> str:
+        self._checks.append(check := Check(broken, shown, problem, remedy))
+        return render("values.checked", value=value, broken=broken, message=check.message)
+
+    def diagnose(self, error: InvalidDataError) -> InvalidDataError:
+        """The error of a failed check, with a count and an example."""
+        for check in self._checks:
+            if str(error) == check.message:
+                ((count, example),) = self.inspect("offenders", broken=check.broken, shown=check.shown)
+                example = "a missing value" if example is None else repr(example)
+                rows = "1 row" if count == 1 else f"{count:,} rows"
+                return InvalidDataError(f"{check.problem} in {rows}, such as {example}. {check.remedy}")
+        return error
+
+    def raw(self, name: str) -> Column:
+        """The column as stored, but for NaN, which is missing."""
+        found = find_column(name, self.table.types)
+        if found is None:
+            raise unknown("column", name, self.names)
+        column = Column(identifier(found), self.table.types[found])
+        self.types_read.setdefault(name, column.type)
+        if column.is_float:
+            return Column(render("values.nan_as_null", value=column.sql), column.type)
+        if column.type.startswith("ENUM") or "NULL" in column.type:
+            return Column(f"CAST({column.sql} AS VARCHAR)", "VARCHAR")
+        return column
+
+    def is_untyped(self, name: str) -> bool:
+        return find_column(name, self.table.types) in self.table.untyped
+
+    def _parse_number(self, name: str, text: str) -> str:
+        if name not in self._separators:
+            self._separators[name] = self.options.decimal_separator or numbers.decimal_separator(
+                name, [value for (value,) in self.inspect("punctuated", column=text)], self.table.decimal_hint
+            )
+        point = self._separators[name]
+        return render(
+            "values.parse_number",
+            text=text,
+            point=point,
+            pattern=numbers.PATTERNS[point],
+            grouping=numbers.GROUPING[point],
+        )
+
+    def number(self, name: str) -> str:
+        column = self.raw(name)
+        if column.type == "DOUBLE":
+            return column.sql
+        if column.is_numeric or column.type == "BOOLEAN":
+            return f"CAST({column.sql} AS DOUBLE)"
+        if column.type != "VARCHAR":
+            raise InvalidDataError(
+                f"Column {name!r} is {column.type}, and a number is needed. Cast it, or name another."
+            )
+        parsed = self._parse_number(name, column.sql)
+        stated = render("values.is_stated", text=column.sql, words=numbers.MISSING_WORDS)
+        check = Check(
+            f"{parsed} IS NULL AND {stated}",
+            column.sql,
+            f"Column {name!r} has text that is not a number",
+            "Correct it, leave the cell empty, or set decimal_separator.",
+        )
+        self._checks.append(check)
+        return render("values.strict_number", parsed=parsed, stated=stated, message=check.message)
+
+    def bounded(self, name: str, lowest: float, highest: float, problem: str, remedy: str, *, needed: bool) -> str:
+        """A number that must lie in a range, and, if `needed`, be there."""
+        value = self.number(name)
+        broken = f"NOT coalesce({value} BETWEEN {literal(lowest)} AND {literal(highest)}, {literal(not needed)})"
+        return self.check(value, broken, value, problem, remedy)
+
+    def natural(self, name: str, *, verbatim: bool = False) -> Column:
+        """The column in its own type. With `verbatim`, text is converted only if that could be undone."""
+        column = self.raw(name)
+        if not self.is_untyped(name) or self.reference_types.get(name) == "VARCHAR":
+            return column
+        numeric_before = Column("", self.reference_types.get(name, "")).is_float
+        ((integers, booleans, padded),) = self.inspect("spelling", column=column.sql, words=numbers.MISSING_WORDS)
+        if integers:
+            column = Column(f"CAST({column.sql} AS BIGINT)", "BIGINT")
+        elif booleans:
+            column = Column(f"TRY_CAST({column.sql} AS BOOLEAN)", "BOOLEAN")
+        elif (numeric_before or not verbatim) and not padded and self._all_numbers(name, column.sql):
+            column = Column(self.number(name), "DOUBLE")
+        self.types_read[name] = column.type
+        return column
+
+    def _all_numbers(self, name: str, text: str) -> bool:
+        stated = render("values.is_stated", text=text, words=numbers.MISSING_WORDS)
+        return not self.inspect("any_row", condition=f"{self._parse_number(name, text)} IS NULL AND {stated}")
+
+    def require_unique(self, name: str, what: str = "data") -> None:
+        """Identifiers lead back to rows, so each must name exactly one."""
+        column = self.natural(name, verbatim=True).sql
+        # Rising identifiers, the usual kind, are proved unique without a sort.
+        if not self.inspect("first_not_rising", column=column, strictly=True):
+            return
+        ((missing, repeats, example),) = self.inspect("repeats", column=column)
+        if missing:
+            raise InvalidDataError(
+                f"The identifier {name!r} is missing in {missing:,} rows of the {what}. Fill it in, or name another."
+            )
+        if repeats:
+            raise InvalidDataError(
+                f"The identifier {name!r} is repeated in {repeats:,} rows of the {what}, such as {example!r}. "
+                "Remove the repeats, or name a column that is unique."
+            )

@@ -1,0 +1,102 @@
+"""Finds the delimiter and header of a CSV file.
+
+DuckDB's own detection can drop rows or round numbers without a word, so it is given the layout and reads every
+column as text; see docs/data.md.
+"""
+
+import csv
+import io
+import itertools
+import re
+import shutil
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from apportion.errors import InvalidDataError
+from apportion.source.numbers import decimal_evidence
+from apportion.source.options import ReadOptions
+from apportion.source.table import find_column
+
+_DELIMITERS = (",", ";", "\t", "|")
+_SAMPLE_ROWS = 60
+ENCODING_REMEDY = "Name its encoding with encoding=, such as 'cp1252' or 'utf-16'."
+
+
+@dataclass(frozen=True)
+class CsvLayout:
+    delimiter: str
+    skip: int
+    columns: tuple[str, ...]
+    decimal_hint: str | None = field(compare=False)
+
+
+def _open(path: Path, encoding: str) -> io.TextIOWrapper:
+    return io.TextIOWrapper(pa.input_stream(str(path)), encoding=encoding)
+
+
+def transcode(path: Path, encoding: str, folder: Path) -> Path:
+    """A UTF-8 copy of a text file."""
+    copy = folder / f"{len(list(folder.iterdir()))}-{path.name.removesuffix('.gz').removesuffix('.zst')}"
+    try:
+        with _open(path, encoding) as original, copy.open("w", encoding="utf-8") as written:
+            shutil.copyfileobj(original, written)
+    except UnicodeError:
+        raise InvalidDataError(f"{path} is not {encoding} text. {ENCODING_REMEDY}") from None
+    return copy
+
+
+def _first_lines(path: Path) -> list[str]:
+    try:
+        with _open(path, "utf-8-sig") as file:
+            lines = list(itertools.islice(file, _SAMPLE_ROWS))
+        if not any("\0" in line for line in lines):
+            return lines
+    except UnicodeError:
+        pass
+    raise InvalidDataError(f"{path} is not UTF-8 text. {ENCODING_REMEDY}")
+
+
+def _is_number(cell: str) -> bool:
+    return re.fullmatch(r"[-+]?[\d.,]+", cell) is not None
+
+
+def _distinct_names(header: list[str], wanted: Collection[str], path: Path) -> tuple[str, ...]:
+    names: list[str] = []
+    seen: Counter[str] = Counter()
+    for number, cell in enumerate(header):
+        name = cell or f"column{number}"
+        if name in names and any(find_column(want, [name]) for want in wanted):
+            raise InvalidDataError(f"{path} has two columns called {name!r}. Rename one of them.")
+        names.append(f"{name}_{seen[name.lower()]}" if seen[name.lower()] else name)
+        seen[name.lower()] += 1
+    return tuple(names)
+
+
+def find_layout(path: Path, wanted: Collection[str], options: ReadOptions) -> CsvLayout | None:
+    """The header is the first row that names the most wanted columns, or else the first as full as the data's rows."""
+    lines = _first_lines(path)
+    sought = {name.strip().casefold() for name in wanted}
+    best: tuple[tuple[int, ...], str, int, list[list[str]]] | None = None
+    for delimiter in [options.delimiter] if options.delimiter else _DELIMITERS:
+        try:
+            rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter)]
+        except csv.Error:
+            continue
+        widths = Counter(len(row) for row in rows if any(row))
+        for number, row in enumerate(rows):
+            if any(row):
+                named = len(sought & {cell.casefold() for cell in row})
+                fits = widths[len(row)] if len(row) > 1 else 0
+                worded = not any(map(_is_number, row))
+                rank = (named, worded, fits, sum(map(bool, row)) * 2 > len(row), -number)
+                if best is None or rank > best[0]:
+                    best = (rank, delimiter, number, rows)
+    if best is None:
+        return None
+    _, delimiter, skip, rows = best
+    hint = decimal_evidence(cell for row in rows[skip + 1 :] for cell in row)
+    return CsvLayout(delimiter, skip, _distinct_names(rows[skip], wanted, path), hint)

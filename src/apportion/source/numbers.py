@@ -1,0 +1,40 @@
+"""Reads numbers that are spelled as text."""
+
+import re
+from collections.abc import Iterable
+
+from apportion.errors import InvalidDataError
+
+MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-")
+
+_GROUP_MARKS = " '\u00a0\u202f\u2019"
+# Each pattern accepts grouped digits only in threes, so that "1,5" is never fifteen.
+PATTERNS = {
+    point: rf"[-+\u2212]?(\d*|[1-9]\d{{0,2}}([{mark}{_GROUP_MARKS}]\d{{3}})+)([{point}]\d*)?([eE][-+]?\d+)?".replace(
+        r"\u2212", "\u2212"
+    )
+    for point, mark in ((".", ","), (",", "."))
+}
+GROUPING = {".": f"[,{_GROUP_MARKS}]", ",": f"[.{_GROUP_MARKS}]"}
+
+
+def _readings(text: str) -> list[str]:
+    return [point for point, pattern in PATTERNS.items() if re.fullmatch(pattern, text)]
+
+
+def decimal_evidence(cells: Iterable[str]) -> str | None:
+    """The decimal separator of the cells that can be read only one way, if they agree."""
+    found = {readings[0] for cell in cells if len(readings := _readings(cell)) == 1 and re.search(r"\d", cell)}
+    return found.pop() if len(found) == 1 else None
+
+
+def decimal_separator(column: str, samples: list[str], hint: str | None) -> str:
+    """The decimal separator of a column, from its values that hold a point or a comma, and then from its file."""
+    settled = decimal_evidence(samples) or hint
+    doubtful = next((sample for sample in samples if "," in sample and len(_readings(sample)) == 2), None)
+    if settled is None and doubtful:
+        raise InvalidDataError(
+            f"Column {column!r} has numbers such as {doubtful!r}, where the comma could mark decimals or thousands. "
+            "Say which with decimal_separator=',' or decimal_separator='.'."
+        )
+    return settled or "."

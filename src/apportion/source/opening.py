@@ -1,0 +1,155 @@
+"""Opens whatever the user passed as data."""
+
+import contextlib
+import dataclasses
+import os
+import sys
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from apportion.database.session import BATCH_ROWS, Connection, Relation, Session, connection_of, using
+from apportion.database.templates import identifier, render
+from apportion.errors import InvalidArgumentsError, InvalidDataError, unknown
+from apportion.source import files
+from apportion.source.delimited import transcode
+from apportion.source.options import ReadOptions
+from apportion.source.table import POSITION, Table, narrow
+
+Data = Any
+"""A path, glob or folder, a list of them, a relation, a table's name, or a pandas, Polars or Arrow object."""
+
+
+def is_table_name(data: Data) -> bool:
+    return isinstance(data, str) and not files.format_of(Path(data)) and not any(mark in data for mark in "/\\*")
+
+
+def quote_table_name(name: str) -> str:
+    return ".".join(identifier(part.strip('"')) for part in name.split("."))
+
+
+@dataclasses.dataclass(frozen=True)
+class Opener:
+    session: Session
+    options: ReadOptions
+    wanted: Collection[str]
+    everything: bool = False
+    """Make all columns available, not only the wanted ones."""
+    portable: bool = False
+    """Give SQL that runs anywhere: copy and register nothing."""
+
+    def open(self, data: Data) -> Table:
+        connection = self.session.user_connection
+        if connection is not None and is_table_name(data) and (relation := self._find_table(connection, data)):
+            return self._named_table(connection, *relation)
+        if isinstance(data, str | os.PathLike):
+            return self._files([data])
+        if isinstance(data, list | tuple) and data and all(isinstance(path, str | os.PathLike) for path in data):
+            return self._files(list(data))
+        if self.portable:
+            raise InvalidArgumentsError("to_sql needs a source that SQL can name: a path, a glob or a table's name.")
+        return self._relation(data) if isinstance(data, Relation) else self._frame(data)
+
+    def _narrow(self, columns: Collection[str]) -> list[str]:
+        return narrow(columns, None if self.everything else self.wanted)
+
+    def _copy(self, table: Table) -> Table:
+        """Read once what is slow or impossible to read twice. Columns left behind stay listed, as suggestions."""
+        numbered = POSITION not in table.types and not self.session.setting("preserve_insertion_order")
+        columns = self._narrow(table.types) + [POSITION] * (POSITION in table.types and not self.everything)
+        stored = self.session.store(render("read.copy", table=table.sql, columns=columns, numbered=numbered))
+        return dataclasses.replace(table, sql=stored, types=table.types | self.session.types(stored))
+
+    def _files(self, patterns: list[str | os.PathLike[str]]) -> Table:
+        kind, found = files.find_files(patterns)
+        paths = files.path_list(found, patterns if self.portable else ())
+        if kind == "parquet":
+            return files.parquet_table(self.session, found, paths, self.wanted)
+        with contextlib.ExitStack() as cleanup:
+            if self.options.encoding:
+                if self.portable:
+                    raise InvalidArgumentsError("encoding= needs Python at run time. Save the file as UTF-8.")
+                folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="apportion-")))
+                found = [transcode(path, self.options.encoding, folder) for path in found]
+                paths = files.path_list(found)
+            table = None
+            if kind == "csv":
+                table = files.csv_table(found, paths if self.portable else None, self.wanted, self.options)
+            try:
+                table = table or files.json_table(self.session, paths)
+                return table if self.portable else self._copy(table)
+            except InvalidDataError as error:
+                raise files.explain_text_error(error) from error
+
+    def _find_table(self, connection: Connection, name: str) -> tuple[str, Relation] | None:
+        with using(connection):
+            for quoted in (identifier(name), quote_table_name(name)):
+                with contextlib.suppress(duckdb.CatalogException, duckdb.BinderException, duckdb.ParserException):
+                    return quoted, connection.sql(f"SELECT * FROM {quoted}")
+            if os.path.exists(name):
+                return None
+            raise unknown("table", name, (row[0] for row in connection.sql(render("read.catalog")).fetchall()))
+
+    def _named_table(self, connection: Connection, quoted: str, relation: Relation) -> Table:
+        types = dict(zip(relation.columns, map(str, relation.types), strict=True))
+        if self.portable:
+            return Table(quoted, types)
+        with using(connection):
+            first, second = (connection.sql("SELECT txid_current()").fetchall() for _ in range(2))
+            catalog = connection.sql(render("read.catalog")).fetchall()
+        alike = [entry for entry in catalog if quoted.lower().endswith(identifier(entry[0]).lower())]
+        # Our cursor sees committed, permanent tables. Anything else is read through the user's connection.
+        if first != second and len(alike) == 1 and alike[0][3]:
+            name, schema, database, _ = alike[0]
+            return Table(".".join(map(identifier, (database, schema, name))), types)
+        return self._relation(relation)
+
+    def _relation(self, relation: Relation) -> Table:
+        with using(connection_of(relation)):
+            types = dict(zip(relation.columns, map(str, relation.types), strict=True))
+            columns = [*map(identifier, self._narrow(types)), f"row_number() OVER () - 1 AS {POSITION}"]
+            with relation.project(", ".join(columns)).to_arrow_reader(BATCH_ROWS) as reader:
+                return self._copy(Table(self.session.register(reader), types | {POSITION: "BIGINT"}))
+
+    def _frame(self, data: Data) -> Table:
+        names: list[str] = []
+        pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
+        if pandas and isinstance(data, pandas.DataFrame):
+            names = [str(name) for name in data.columns]
+            data = pa.table({name: _from_pandas(data, names, name) for name in self._narrow(names)})
+        elif polars and isinstance(data, polars.DataFrame | polars.LazyFrame):
+            names = data.collect_schema().names()
+            data = data.lazy().select(polars.nth([names.index(name) for name in self._narrow(names)]))
+            data = data.collect().to_arrow()
+        elif isinstance(data, pa.RecordBatch):
+            data = pa.Table.from_batches([data])
+        rescannable = isinstance(data, pa.Table) or hasattr(data, "scanner")
+        if not rescannable:
+            if not hasattr(data, "__arrow_c_stream__") and not hasattr(data, "to_reader"):
+                raise InvalidArgumentsError(
+                    f"Cannot read a {type(data).__name__}. Pass a path, a DuckDB relation, a table's name, "
+                    "or a pandas, Polars or Arrow table."
+                )
+            data = data.to_reader() if hasattr(data, "to_reader") else pa.RecordBatchReader.from_stream(data)
+        if not data.schema.names:
+            raise InvalidDataError("The data has 0 columns and 0 rows.")
+        name = self.session.register(data)
+        types = self.session.types(name)
+        lowered = {column.lower() for column in types}
+        table = Table(name, {column: "NULL" for column in names if column.lower() not in lowered} | types)
+        return table if rescannable else self._copy(table)
+
+
+def _from_pandas(frame: Any, names: list[str], name: str) -> pa.Array:
+    if names.count(name) > 1:
+        raise InvalidDataError(f"The data has two columns called {name!r}. Rename one of them.")
+    column = frame.iloc[:, names.index(name)]
+    try:
+        return pa.array(column, from_pandas=True)
+    except pa.ArrowException:
+        # An object column of mixed types is text, as it would be in a file.
+        return pa.array(column.astype("string"), from_pandas=True)

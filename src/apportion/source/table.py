@@ -1,0 +1,38 @@
+"""What every kind of input is turned into, before its columns are given meaning."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+POSITION = "apportion_position"
+
+
+@dataclass(frozen=True)
+class Table:
+    sql: str
+    """Anything that can follow FROM."""
+    types: dict[str, str]
+    untyped: frozenset[str] = frozenset()
+    """Columns of text files, whose type is whatever their values turn out to be."""
+    decimal_hint: str | None = None
+    """The decimal separator that the file as a whole suggests."""
+
+
+def _fold(name: str) -> str:
+    return " ".join(name.split()).casefold()
+
+
+def find_column(name: str, columns: Collection[str]) -> str | None:
+    """The column that a name means: itself, or failing that the one in another letter case."""
+    if name in columns:
+        return name
+    alike = [column for column in columns if _fold(column) == _fold(name)]
+    # DuckDB renames the second of two columns that differ only in case.
+    return f"{name}_1" if alike and f"{name}_1" in columns else next(iter(alike), None)
+
+
+def narrow(columns: Collection[str], wanted: Iterable[str] | None) -> list[str]:
+    """The columns worth copying. If one is absent there will be an error, and the rest are its suggestions."""
+    if wanted is None:
+        return list(columns)
+    found = {find_column(name, columns) for name in wanted}
+    return [column for column in columns if column in found] or list(columns)[:1]

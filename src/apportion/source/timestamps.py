@@ -1,0 +1,113 @@
+"""Reads the timestamp column, the same on a machine in any time zone."""
+
+import datetime
+import re
+import zoneinfo
+from dataclasses import dataclass
+
+from apportion.database.templates import identifier, literal, render
+from apportion.errors import InvalidDataError
+from apportion.source.columns import Column, Source
+from apportion.source.table import find_column
+
+_EPOCH_UNITS = {"epoch_s": 1_000_000, "epoch_ms": 1_000, "epoch_us": 1}
+_NUMERIC_DATES = [
+    mark.join(order) for mark in "/.-" for year in ("%y", "%Y") for order in (("%d", "%m", year), ("%m", "%d", year))
+]
+_WORDED_DATES = [
+    spelling.format(month=month, year=year)
+    for month in ("%b", "%B")
+    for year in ("%y", "%Y")
+    for spelling in ("%d {month} {year}", "%d-{month}-{year}", "{month} %d, {year}", "{month} %d {year}")
+]
+_DATES = [*_NUMERIC_DATES, *_WORDED_DATES, "%Y.%m.%d", "%Y%m%d"]
+_TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", "T%H:%M:%S"]
+_REMEDY = "Mend or remove those rows, or give the spelling with timestamp_format, such as '%d/%m/%Y %H:%M'."
+
+
+@dataclass(frozen=True)
+class Timestamps:
+    sql: str
+    """A TIMESTAMP that orders the rows: UTC if the column is zoned, and as written if not."""
+    zone: str | None = None
+    """Where periods are cut and dates are shown, if that is not how `sql` already reads."""
+
+    def local(self, value: str) -> str:
+        return value if self.zone is None else render("values.in_zone", value=value, zone=self.zone)
+
+
+def _matches(text: str, spelling: str) -> bool:
+    try:
+        datetime.datetime.strptime(text, spelling)
+    except ValueError:
+        return False
+    return True
+
+
+def _spellings(source: Source, name: str, text: str) -> list[str]:
+    """The formats of a text column that is not ISO 8601. Its values must leave no doubt."""
+    samples = [value for (value,) in source.inspect("examples", column=text)]
+    if not samples or any(re.match(r"\d{4}[-/]\d", sample) for sample in samples):
+        return []
+    dates = [date for date in _DATES if any(_matches(sample, date + time) for sample in samples[:3] for time in _TIMES)]
+    readings = [[date + time for time in _TIMES] for date in dates]
+    if len(readings) < 2:
+        return readings[0] if readings else []
+    ((failures, disagreement),) = source.inspect("readings", column=text, readings=readings)
+    if failures.count(0) > 1 and disagreement is not None:
+        rivals = " or ".join(repr(date) for date, failed in zip(dates, failures, strict=True) if not failed)
+        raise InvalidDataError(
+            f"Column {name!r} has dates such as {disagreement!r}, which could be day-first or month-first. "
+            f"Say which with timestamp_format: {rivals}, followed by the time's format if there is one."
+        )
+    return readings[failures.index(min(failures))]
+
+
+def _parse(source: Source, name: str, column: Column) -> tuple[str, bool]:
+    """A TIMESTAMP, and whether it is in UTC rather than as written."""
+    spelling, zone = source.options.timestamp_format, source.options.timezone
+    if column.type.startswith(("TIMESTAMP", "DATE")):
+        zoned = "TZ" in column.type or "ZONE" in column.type
+        return render("values.timestamp", value=column.sql, type=column.type, zoned=zoned), zoned
+    if spelling in _EPOCH_UNITS:
+        return render("values.from_epoch", value=source.number(name), unit=_EPOCH_UNITS[spelling]), True
+    if column.type != "VARCHAR" and not spelling:
+        raise InvalidDataError(
+            f"Column {name!r} is {column.type}, not a date or a time. For numbers, set timestamp_format to "
+            "'epoch_s', 'epoch_ms', 'epoch_us' or a spelling such as '%Y%m%d'."
+        )
+    if spellings := [spelling] if spelling else _spellings(source, name, column.text):
+        zoned = bool(spelling and re.search("%[zZ]", spelling))
+        return render("values.parse_timestamp", text=column.text, spellings=spellings, zoned=zoned), zoned
+    zoned = not source.readable or bool(
+        source.inspect("any_row", condition=render("values.has_offset", text=column.sql))
+    )
+    zoned |= source.portable
+    return render("values.parse_iso", text=column.sql, zone=zone if zoned else None), zoned
+
+
+def read_timestamps(source: Source, name: str) -> Timestamps:
+    column = source.raw(name)
+    value, zoned = _parse(source, name, column)
+    stored = column.type.startswith(("TIMESTAMP", "DATE"))
+    checked = source.check(
+        value,
+        f"NOT coalesce(isfinite({column.sql if stored else value}), false)",
+        column.sql,
+        f"Column {name!r} has a missing or unreadable timestamp",
+        "Fill in or remove those rows." if stored else _REMEDY,
+    )
+    zone = source.options.timezone
+    return Timestamps(checked, zone if zoned and zone != "UTC" else None)
+
+
+def at_or_after(source: Source, name: str, timestamps: Timestamps, start: datetime.datetime) -> str:
+    """A condition on the rows from a local time on. On a stored timestamp, DuckDB skips whole files by it."""
+    found = find_column(name, source.table.types) or name
+    kind = source.table.types[found]
+    if not kind.startswith(("TIMESTAMP", "DATE")):
+        return f"{timestamps.local(timestamps.sql)} >= {literal(start)}"
+    if "TZ" in kind or "ZONE" in kind:
+        start = start.replace(tzinfo=zoneinfo.ZoneInfo(source.options.timezone))
+    # Rows without a time are let through, to be refused as in a full run.
+    return f"({identifier(found)} >= {literal(start)} OR {identifier(found)} IS NULL)"

@@ -1,0 +1,182 @@
+"""Saves and loads calculators. The file is a zip of JSON, Parquet and NumPy data; docs/saving.md has the format."""
+
+import dataclasses
+import io
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from apportion.baseline.learning import Fitted
+from apportion.baseline.thresholds import ConstantThreshold, StandardDeviationThreshold
+from apportion.calculators.base import Calculator
+from apportion.chunks import CountBasedChunker, DefaultChunker, PeriodBasedChunker, SizeBasedChunker
+from apportion.database.output import replacing
+from apportion.database.session import Connection
+from apportion.errors import ApportionError, InvalidArgumentsError, StorageError, choose, listing
+from apportion.metrics.custom import Metric
+from apportion.models.projection import Imputer
+
+FORMAT_VERSION = 1
+_MANIFEST = "manifest.json"
+_PARTS = {
+    part.__name__: part
+    for part in (
+        *(ConstantThreshold, StandardDeviationThreshold, Metric, Imputer),
+        *(CountBasedChunker, DefaultChunker, PeriodBasedChunker, SizeBasedChunker),
+    )
+}
+_FUNCTIONS = {function.__name__: function for function in (np.nanmean, np.nanmedian, np.mean, np.median)}
+
+
+class _NotData(Exception):
+    """A value that only its owner can supply."""
+
+
+def _encode(value: Any, files: dict[str, bytes]) -> Any:
+    """JSON in which every object is a tag for something that JSON lacks."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list | range):
+        return [_encode(item, files) for item in value]
+    if isinstance(value, tuple):
+        return {"tuple": _encode(list(value), files)}
+    if isinstance(value, Mapping):
+        return {"mapping": [[_encode(key, files), _encode(item, files)] for key, item in value.items()]}
+    if isinstance(value, pa.Table | np.ndarray):
+        import pyarrow.parquet as pq
+
+        buffer, is_table = io.BytesIO(), isinstance(value, pa.Table)
+        if is_table:
+            pq.write_table(value, buffer)
+        elif value.dtype.hasobject:
+            return _encode(value.tolist(), files)
+        else:
+            np.save(buffer, value, allow_pickle=False)
+        files[name := f"{len(files)}.{'parquet' if is_table else 'npy'}"] = buffer.getvalue()
+        return {"file": name}
+    if type(value) in _PARTS.values():
+        fields = (
+            ["timestamp_column_name"] if type(value) is DefaultChunker else [f.name for f in dataclasses.fields(value)]
+        )
+        return {
+            "part": type(value).__name__,
+            "options": {name: _encode(getattr(value, name), files) for name in fields},
+        }
+    if any(value is function for function in _FUNCTIONS.values()):
+        return {"function": value.__name__}
+    raise _NotData
+
+
+def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
+    if isinstance(value, list):
+        return [_decode(item, archive) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "tuple" in value:
+        return tuple(_decode(value["tuple"], archive))
+    if "mapping" in value:
+        return dict(_decode(value["mapping"], archive))
+    if "part" in value:
+        return _PARTS[value["part"]](**{name: _decode(item, archive) for name, item in value["options"].items()})
+    if "function" in value:
+        return _FUNCTIONS[value["function"]]
+    import pyarrow.parquet as pq
+
+    buffer = io.BytesIO(archive.read(value["file"]))
+    return pq.ParquetFile(buffer).read() if value["file"].endswith(".parquet") else np.load(buffer, allow_pickle=False)
+
+
+def save(calculator: Calculator, path: str | os.PathLike[str]) -> None:
+    files: dict[str, bytes] = {}
+    options, supplied = {}, []
+    for field in dataclasses.fields(calculator):
+        if field.name != "connection":
+            try:
+                options[field.name] = _encode(getattr(calculator, field.name), files)
+            except _NotData:
+                supplied.append(field.name)
+    state = None
+    if fitted := calculator.fitted:
+        model = {name: value for name, value in fitted.model.items() if not name.startswith("_")}
+        state = _encode(vars(fitted) | {"model": model}, files)
+    manifest = {
+        "format": "apportion",
+        "version": FORMAT_VERSION,
+        "calculator": next(kind.__name__ for kind in type(calculator).__mro__ if kind in _calculators().values()),
+        "options": options,
+        "supplied": supplied,
+        "fitted": state,
+    }
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, content in {_MANIFEST: json.dumps(manifest).encode(), **files}.items():
+            archive.writestr(name, content)
+
+
+def _calculators() -> dict[str, type[Calculator]]:
+    from apportion import api
+
+    return {name: kind for name, kind in vars(api).items() if isinstance(kind, type) and issubclass(kind, Calculator)}
+
+
+def calculator_named(name: str) -> type[Calculator]:
+    choose("calculator", name, _calculators())
+    return _calculators()[name]
+
+
+def _read(path: str | os.PathLike[str]) -> tuple[type[Calculator], dict[str, Any], list[str], Fitted | None]:
+    with zipfile.ZipFile(path) as archive:
+        manifest = json.loads(archive.read(_MANIFEST))
+        if manifest["version"] > FORMAT_VERSION:
+            raise StorageError(
+                f"{path} has format version {manifest['version']}, and this apportion reads up to {FORMAT_VERSION}. "
+                "Upgrade apportion."
+            )
+        options = {name: _decode(value, archive) for name, value in manifest["options"].items()}
+        fitted = manifest["fitted"] and Fitted(**_decode(manifest["fitted"], archive))
+        return _calculators()[manifest["calculator"]], options, manifest["supplied"], fitted
+
+
+def load(path: str | os.PathLike[str], *, connection: Connection | None = None, **supplied: Any) -> Any:
+    """Open a saved calculator. No code runs from the file, so what was your own code is passed again by its option's
+    name: `model=`, `calibrator=`, or a `threshold=` or `thresholds=` with a function of yours."""
+    try:
+        kind, options, needed, fitted = _read(path)
+    except StorageError:
+        raise
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise StorageError(f"Cannot open {path}: {error.strerror}.") from None
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        pa.ArrowException,
+        ApportionError,
+        OSError,
+        EOFError,
+        KeyError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        RuntimeError,
+    ) as error:
+        raise StorageError(
+            f"{path} is damaged, or is not a saved calculator ({error}). Restore it from a copy, or fit and save again."
+        ) from error
+    if absent := [name for name in needed if supplied.get(name) is None]:
+        raise InvalidArgumentsError(
+            f"{path} was saved with your own {' and '.join(absent)}, and code is never saved. "
+            f"Pass it again: load(path, {absent[0]}=...)."
+        )
+    if extra := supplied.keys() - set(needed):
+        raise InvalidArgumentsError(f"{path} holds its own {listing(sorted(extra))}. Leave it out, or fit anew.")
+    calculator = kind(**options, **supplied, connection=connection)
+    if fitted:
+        calculator.fitted = dataclasses.replace(fitted, model=fitted.model | calculator.restore(fitted.model))
+    return calculator
