@@ -1,6 +1,7 @@
 """Monitor ML models inside DuckDB, with each row's contribution to each number."""
 
 import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -9,12 +10,10 @@ if TYPE_CHECKING:
 
 def __getattr__(name: str) -> Any:
     """Names load on first use, so that `apportion --help` does not wait for DuckDB."""
-    if name.startswith("_") and name != "__all__":
-        raise AttributeError(f"module 'apportion' has no attribute {name!r}")
-    try:
-        return getattr(importlib.import_module("apportion.api"), name)
-    except AttributeError:
-        raise AttributeError(f"module 'apportion' has no attribute {name!r}") from None
+    public = name == "__all__" or not (name.startswith("_") or importlib.util.find_spec(f"apportion.{name}"))
+    if public and hasattr(api := importlib.import_module("apportion.api"), name):
+        return getattr(api, name)
+    raise AttributeError(f"module 'apportion' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -30,6 +30,7 @@ from apportion.errors import (
 from apportion.macros import install_macros
 from apportion.metrics.custom import Metric
 from apportion.results.rankers import AlertCountRanker, CorrelationRanker
+from apportion.results.report import write_report
 from apportion.results.result import Result
 from apportion.storage import load
 
@@ -75,4 +76,5 @@ __all__ = [
     "mean_squared_error_per_output",
     "r2_per_output",
     "r2_score",
+    "write_report",
 ]

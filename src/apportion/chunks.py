@@ -1,5 +1,6 @@
 """Stage 2: how rows are cut into chunks."""
 
+import datetime
 import numbers
 from dataclasses import dataclass
 
@@ -43,6 +44,11 @@ class PeriodBasedChunker(Chunker):
     @property
     def months(self) -> int | None:
         return _MONTHS.get(self.offset)
+
+    def start_of(self, moment: datetime.datetime) -> datetime.datetime:
+        if self.months:
+            return datetime.datetime(moment.year, moment.month - (moment.month - 1) % self.months, 1)
+        return moment - (moment - datetime.datetime.min) % datetime.timedelta(minutes=self.minutes or 1)
 
 
 def _validate(option: str, amount: object, incomplete: str) -> None:

@@ -110,7 +110,7 @@ def save(calculator: Calculator, path: str | os.PathLike[str]) -> None:
     manifest = {
         "format": "apportion",
         "version": FORMAT_VERSION,
-        "calculator": next(kind.__name__ for kind in type(calculator).__mro__ if kind in _calculators().values()),
+        "calculator": next(kind.__name__ for kind in type(calculator).__mro__ if kind in calculators().values()),
         "options": options,
         "supplied": supplied,
         "fitted": state,
@@ -120,15 +120,15 @@ def save(calculator: Calculator, path: str | os.PathLike[str]) -> None:
             archive.writestr(name, content)
 
 
-def _calculators() -> dict[str, type[Calculator]]:
+def calculators() -> dict[str, type[Calculator]]:
     from apportion import api
 
     return {name: kind for name, kind in vars(api).items() if isinstance(kind, type) and issubclass(kind, Calculator)}
 
 
 def calculator_named(name: str) -> type[Calculator]:
-    choose("calculator", name, _calculators())
-    return _calculators()[name]
+    choose("calculator", name, calculators())
+    return calculators()[name]
 
 
 def _read(path: str | os.PathLike[str]) -> tuple[type[Calculator], dict[str, Any], list[str], Fitted | None]:
@@ -141,7 +141,7 @@ def _read(path: str | os.PathLike[str]) -> tuple[type[Calculator], dict[str, Any
             )
         options = {name: _decode(value, archive) for name, value in manifest["options"].items()}
         fitted = manifest["fitted"] and Fitted(**_decode(manifest["fitted"], archive))
-        return _calculators()[manifest["calculator"]], options, manifest["supplied"], fitted
+        return calculators()[manifest["calculator"]], options, manifest["supplied"], fitted
 
 
 def load(path: str | os.PathLike[str], *, connection: Connection | None = None, **supplied: Any) -> Any:

@@ -161,14 +161,14 @@ class Calculator:
 
     def _selection(self, asked: bool | Names | None) -> list[str] | None:
         """The names whose contributions are wanted; None is all. Nothing is read before this passes."""
-        if self.needs_reference and self.fitted is None:
-            raise NotFittedError(f"{type(self).__name__} compares with a reference. Call fit(reference_data) first.")
         names = None if asked is True else as_names(asked or None, "include_instance_metrics")
         if names != [] and self.why_no_contributions:
             raise InvalidArgumentsError(
                 f"{type(self).__name__} has no contributions: {self.why_no_contributions}. "
                 "Leave out include_instance_metrics."
             )
+        if self.needs_reference and self.fitted is None:
+            raise NotFittedError(f"{type(self).__name__} compares with a reference. Call fit(reference_data) first.")
         return names
 
     def _measurement(self, run: Run, names: list[str] | None) -> tuple[Measurement, list[Component]]:
@@ -194,7 +194,10 @@ class Calculator:
                 measurement, measured, frozen.fitted.baseline if frozen.fitted else None, "analysis"
             )
         warn_of_undefined(analysis, stacklevel=4)
-        instances = Instances(measurement, selected) if selected else None
+        instances = None
+        if selected:
+            measurement.let_go()
+            instances = Instances(measurement, selected)
         return Result.of(frozen, request, measurement.layout.components, analysis, instances, run.session)
 
     def calculate(

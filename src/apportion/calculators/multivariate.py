@@ -117,7 +117,7 @@ class DomainClassifierCalculator(Monitor, boosting.ModelOptions):
                     rows.segment_names,
                     self.cv_folds_num,
                     lambda *training: self._estimator(run.model["categorical"], *training),
-                    within_reference=run.fitting,
+                    within_reference=run.on_reference,
                     advance=advance,
                 )(batches)
 

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import itertools
 import os
+import re
 import shutil
 import tempfile
 import threading
@@ -28,7 +29,13 @@ Relation = duckdb.DuckDBPyRelation
 Batches = Iterator[pa.RecordBatch]
 
 BATCH_ROWS = 65_536
-_FORMATS = {".parquet": "FORMAT parquet", ".csv": "FORMAT csv", ".jsonl": "FORMAT json"}
+_FORMATS = {
+    ".parquet": "FORMAT parquet",
+    ".csv": "FORMAT csv",
+    ".jsonl": "FORMAT json",
+    ".json": "FORMAT json, ARRAY true",
+}
+_FORMULA = r"^(\s*[=@]|\s*[-+].*[^\d.]|[\t\r])"
 _locks: "weakref.WeakKeyDictionary[Connection, threading.RLock]" = weakref.WeakKeyDictionary()
 
 
@@ -166,10 +173,16 @@ class Session:
         with using(self.user_connection):
             return self.user_connection.from_arrow(_Rescannable(relation))
 
-    def write(self, sql: str, path: Path) -> None:
-        """Write a query's rows, in any order, in the format that the path's ending names."""
+    def write(self, sql: str, path: Path, *, in_order: bool = False) -> None:
+        """Write a query's rows in the format that the path's ending names."""
         choose("file ending", path.suffix.lower(), _FORMATS)
-        self.fetch(f"COPY ({sql}) TO {literal(path)} ({_FORMATS[path.suffix.lower()]}, PRESERVE_ORDER false)")
+        if path.suffix.lower() == ".csv":
+            types = self.types(f"({sql})").items()
+            columns = [(name, kind, "'" * bool(re.match(_FORMULA, name)) + name) for name, kind in types]
+            sql = render("read.for_spreadsheets", query=sql, columns=columns, pattern=_FORMULA)
+        self.fetch(
+            f"COPY ({sql}) TO {literal(path)} ({_FORMATS[path.suffix.lower()]}, PRESERVE_ORDER {literal(in_order)})"
+        )
 
     def setting(self, name: str) -> Any:
         return self.one(f"SELECT current_setting({literal(name)})")[0]

@@ -53,11 +53,15 @@ class Measurement:
         """A query over `measured`."""
         return self.rows.select(body, *self._steps())
 
-    def store_chunks(self) -> str:
+    def store_chunks(self) -> None:
         """Reduce now, so that later queries of the rows need not."""
-        table = self.rows.session.store(self.rows.select("SELECT * FROM chunks", self._reduced))
-        self._reduced = render("steps.named", name="chunks", table=table)
-        return table
+        self._stored = self.rows.session.store(self.rows.select("SELECT * FROM chunks", self._reduced))
+        self._reduced = render("steps.named", name="chunks", table=self._stored)
+
+    def let_go(self) -> None:
+        """Free all but the kept rows and their chunks."""
+        for session in {self.run.session, self.rows.session}:
+            session.release(keep=(self.rows.name, self._stored) if session is self.rows.session else ())
 
     def fetch(self) -> pa.Table:
         return self.rows.session.arrow(self.select("SELECT * FROM measured"))
@@ -82,13 +86,12 @@ def measure(measurement: Measurement, *, keep_rows: bool = False) -> tuple[Measu
     if keep_rows:
         measurement = dataclasses.replace(measurement, rows=_needed_columns(measurement).keep())
     while True:
-        tables = (measurement.rows.name, measurement.store_chunks()) if keep_rows else ()
+        if keep_rows:
+            measurement.store_chunks()
         measured = measurement.fetch()
         if not any(measured["imprecise"].unique().to_pylist()):
             break
         measurement = dataclasses.replace(measurement, centred=True)
-    if keep_rows:
-        measurement.rows.session.release(keep=tables)
     return measurement, measured
 
 

@@ -45,8 +45,9 @@ class Run:
         fitting: bool = False,
         portable: bool = False,
         also: Sequence[str] | None = (),
+        again: bool = False,
     ) -> None:
-        """`also` names more columns to read; None is all of them."""
+        """`also` names more columns to read; None is all of them. `again` says that the data has been read before."""
         self.calculator, self.request, self.fitting, self.portable = calculator, request, fitting, portable
         self.fitted = None if fitting else calculator.fitted
         self.model: Model = dict(self.fitted.model) if self.fitted else {}
@@ -54,14 +55,18 @@ class Run:
         self.session = Session(calculator.connection or (connection_of(data) if isinstance(data, Relation) else None))
         self._pipes: list[Pipe] = []
         self._options = dataclasses.replace(calculator.read_options, **request.reading)
-        self._also = also
+        self._also, self._again = also, again
+        self.on_reference = fitting
 
     def __enter__(self) -> "Run":
         self.source = self._open()
         counted = self.source.inspect("row_count")
         self.row_count: int = counted[0][0] if counted else 0
         if not self.row_count and not self.portable:
-            raise InvalidDataError("The data has 0 rows. Check its path or filter; a stream can be read only once.")
+            remedy = (
+                "It has changed, or was a stream that is now used up." if self._again else "Check its path or filter."
+            )
+            raise InvalidDataError(f"The data has 0 rows. {remedy}")
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -90,6 +95,11 @@ class Run:
         named = [calculator.timestamp_column, calculator.weight_column, request.identifier, *calculator.segments]
         wanted = [name for name in (*named, *calculator.columns_read(), *(self._also or ())) if name is not None]
         source = self._source(request.data, wanted, everything=self._also is None)
+        if request.since and (name := calculator.timestamp_column):
+            where = at_or_after(source, name, read_timestamps(source, name), request.since)
+            source.table = dataclasses.replace(
+                source.table, sql=render("read.filtered", table=source.table.sql, where=where)
+            )
         if request.targets is not None:
             require(request.identifier, "targets= is joined by an identifier. Name it with identifier_column_name.")
             names = calculator.target_columns()
@@ -141,15 +151,13 @@ class Run:
     def rows(self, layout: Layout, *, numbered: bool = False, more: Mapping[str, str] | None = None) -> Rows:
         """Typed rows with their chunk. They have `position` if `numbered`, or if something needs it."""
         calculator, source = self.calculator, self.source
-        columns, where = {}, None
+        columns = {}
         if numbered or calculator.numbers_rows(self) or not isinstance(calculator.chunks, PeriodBasedChunker):
             columns["position"] = source.position
         self.timestamps = None
         if name := calculator.timestamp_column:
             self.timestamps = read_timestamps(source, name)
             columns["ts"] = self.timestamps.sql
-            if self.request.since:
-                where = at_or_after(source, name, self.timestamps, self.request.since)
         segments = []
         for index, segment in enumerate(source.natural(name, verbatim=True) for name in calculator.segments):
             columns[f"segment_{index}"] = segment.sql
@@ -158,9 +166,7 @@ class Run:
             problem = f"The weight {name!r} is negative, infinite or missing"
             remedy = "Correct those rows; a weight of 0 leaves a row out."
             columns["w"] = source.bounded(name, 0, sys.float_info.max, problem, remedy, needed=True)
-        step = render(
-            "steps.typed", table=source.table.sql, columns=columns | layout.columns | dict(more or {}), where=where
-        )
+        step = render("steps.typed", table=source.table.sql, columns=columns | layout.columns | dict(more or {}))
         typed = Rows(
             self.session,
             (step,),

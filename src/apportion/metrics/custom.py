@@ -2,7 +2,6 @@
 
 import functools
 import json
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -13,7 +12,7 @@ from apportion.errors import InvalidArgumentsError, choose, require
 from apportion.metrics.classification import CELLS
 from apportion.metrics.shapes import Additive, Range
 
-_NAME_OR_STRING = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|(?<![:.\w])\w+\b(?!\s*[('])""")
+_PREFIX = "SELECT ("
 
 
 def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
@@ -60,30 +59,44 @@ class Metric:
         return [sql for sql in (self.mean, self.total, self.numerator, self.denominator) if sql]
 
     @functools.cached_property
-    def names(self) -> list[str]:
-        """The columns and cells that the expressions mention."""
-        names = []
+    def _mentions(self) -> dict[str, list[tuple[int, int, str]]]:
+        """Where each expression names a column or a cell, by DuckDB's own parser: (first byte, length, name)."""
+        mentions = {}
         for expression in self.expressions:
-            tree = json.loads(Session().one(f"SELECT json_serialize_sql({literal(f'SELECT ({expression})')})")[0])
+            tree = json.loads(Session().one(f"SELECT json_serialize_sql({literal(f'{_PREFIX}{expression})')})")[0])
             if tree["error"] or len(tree["statements"]) != 1:
                 raise self.invalid(tree.get("error_message", "It must be a single expression."))
-            if any(node.get("class") in ("WINDOW", "SUBQUERY", "STAR") for node in _nodes(tree)):
-                raise self.invalid("It must be the value of one row: no window, subquery or star.")
-            names += [node["column_names"][0] for node in _nodes(tree) if node.get("class") == "COLUMN_REF"]
-        return list(dict.fromkeys(names))
+            if any(node.get("class") in ("WINDOW", "SUBQUERY", "STAR", "LAMBDA") for node in _nodes(tree)):
+                raise self.invalid("It must be the value of one row: no window, subquery, star or lambda.")
+            references = [node for node in _nodes(tree) if node.get("class") == "COLUMN_REF"]
+            if any(len(node["column_names"]) > 1 for node in references):
+                raise self.invalid("Put a name with a dot in double quotes, and reach into a struct with ['field'].")
+            mentions[expression] = sorted(
+                {
+                    (node["query_location"] - len(_PREFIX), node["query_location_length"], *node["column_names"])
+                    for node in references
+                }
+            )
+        return mentions
+
+    @property
+    def names(self) -> list[str]:
+        """The columns and cells that the expressions mention."""
+        return list(dict.fromkeys(name for mentions in self._mentions.values() for *_, name in mentions))
 
     def columns(self, classifier: bool) -> list[str]:
         return [name for name in self.names if not (classifier and name.lower() in CELLS)]
 
     def definition(self, aliases: Mapping[str, str]) -> Additive:
         """The metric over rows in which the user's columns go by `aliases`."""
-        renames = {name.lower(): aliases.get(name, name.lower()) for name in self.names}
 
-        def rename(token: re.Match[str]) -> str:
-            name = token[0][1:-1].replace('""', '"') if token[0].startswith('"') else token[0]
-            return renames.get(name.lower(), token[0])
+        def renamed(expression: str) -> str:
+            text = expression.encode()
+            for start, length, name in reversed(self._mentions[expression]):
+                text = text[:start] + f" {aliases.get(name, name.lower())} ".encode() + text[start + length :]
+            return f"CAST(({text.decode()}) AS DOUBLE)"
 
-        numerator, *denominator = (f"CAST(({_NAME_OR_STRING.sub(rename, sql)}) AS DOUBLE)" for sql in self.expressions)
+        numerator, *denominator = map(renamed, self.expressions)
         return Additive(
             self.name,
             range=self.range,

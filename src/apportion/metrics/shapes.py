@@ -114,10 +114,8 @@ class Ranked(Definition):
     influence: str
     shares: bool = False
 
-    def summand_of(self, truth: int) -> str:
-        """The summand for one of the truths that share a sort."""
-        names = {name: f"{name}_{truth}" for name in ("t", "positive_above", "weight_above")}
-        return Inputs(names, "").bind(self.summand)
+    def summand_of(self, t: str, positive_above: str, weight_above: str) -> str:
+        return Inputs({"t": t, "positive_above": positive_above, "weight_above": weight_above}, "").bind(self.summand)
 
     def value_of(self, total: str, positive: str, negative: str) -> str:
         return Inputs({"total": total, "positive": positive, "negative": negative}, "").bind(self.value)

@@ -105,6 +105,7 @@ def with_errors(rows: Rows, model: Model) -> Rows:
     def project(batches: Batches) -> Batches:
         for batch in batches:
             with np.errstate(invalid="ignore"):
-                yield batch.append_column("x", pa.array(np.linalg.norm(matrix(batch, names) @ residual, axis=1)))
+                errors = np.linalg.norm(matrix(batch, names) @ residual, axis=1)
+            yield batch.append_column("x", pa.array(errors))
 
     return rows.through_python("PCA", project, ["x"]).add("scored", {}, without=names)

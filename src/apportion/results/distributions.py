@@ -15,11 +15,18 @@ if TYPE_CHECKING:
 _OURS = ("category", "bin_start", "bin_end", "count", "share", "density")
 
 
-def distribution_table(result: "Result") -> pa.Table:
+def require_histograms(result: "Result") -> None:
     require(
         "histogram" in result.table.column_names,
         f"{type(result.calculator).__name__} has no distributions. They come from UnivariateDriftCalculator, "
         "ContinuousDistributionCalculator and CategoricalDistributionCalculator.",
     )
+
+
+def distribution_table(result: "Result") -> pa.Table:
+    """A column's histogram stands beside each of its metrics, so one of them is read."""
+    require_histograms(result)
+    one_a_column = list({component.column: component for component in reversed(result.components)}.values())
+    table = result.table.filter(result.mask(one_a_column))
     session, names = Session(), beside(_OURS, segment_columns(result.calculator.segments))
-    return session.arrow(render("distributions.table", result=session.register(result.table), names=names))
+    return session.arrow(render("distributions.table", result=session.register(table), names=names))

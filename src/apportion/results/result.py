@@ -164,14 +164,14 @@ class Result:
         """The one component that a name means. Without a name, the result must have only one."""
         found = select_components(self.components, _listed(name), "metric")
         found = [component for component in found if component.label == name] or found
-        labels = list(dict.fromkeys(label for component in found for label in (component.label,)))
+        labels = list(dict.fromkeys(component.label for component in found))
         require(len(found) == 1, f"Name one of {listing(labels)}, or filter the result to one metric and column.")
         return found[0]
 
     def worst_rows(self, metric: str | None = None, n: int = 100, chunk: Chunks = None, *, segment: Any = None) -> Any:
         """The rows that hurt a metric most, worst first, with all of their own columns.
 
-        `chunk` is an index or a key, or a list of them; by default the alerting chunks, or all if none alerts.
+        `chunk` is an index or a key, or a list of them; or "alerts"; by default all analysis chunks.
         """
         from apportion.results.worst import worst_rows
 

@@ -1,5 +1,6 @@
 """A result in a few lines of text."""
 
+import datetime
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,27 @@ def number(value: float | None) -> str:
     if value is None or value != value:
         return "–"  # noqa: RUF001
     return f"{value:,.0f}" if 1_000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def cell(value: Any) -> str:
+    """Any value of a user's table, short."""
+    if value is None or str(value) in ("nan", "NaT", "<NA>"):
+        return ""
+    shown = number(value) if isinstance(value, float) else str(value)
+    return shown[:19] if isinstance(value, datetime.datetime) else shown if len(shown) <= 60 else shown[:59] + "…"
+
+
+def allowed(row: Row) -> str:
+    low, high = row["lower_threshold"], row["upper_threshold"]
+    if row["p_value"] is not None:
+        return "p ≥ 0.05"
+    return (
+        f"up to {number(high)}"
+        if low is None
+        else f"from {number(low)}"
+        if high is None
+        else f"{number(low)} to {number(high)}"
+    )
 
 
 def plural(count: int, noun: str) -> str:

@@ -92,7 +92,9 @@ def read_timestamps(source: Source, name: str) -> Timestamps:
     stored = column.type.startswith(("TIMESTAMP", "DATE"))
     checked = source.check(
         value,
-        f"NOT coalesce(isfinite({column.sql if stored else value}), false)",
+        f"{column.sql} IS NULL"
+        if column.type.endswith("_NS")
+        else f"NOT coalesce(isfinite({column.sql if stored else value}), false)",
         column.sql,
         f"Column {name!r} has a missing or unreadable timestamp",
         "Fill in or remove those rows." if stored else _REMEDY,

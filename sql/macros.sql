@@ -1,0 +1,1412 @@
+-- apportion's macros for DuckDB 2.0 or later. Load them with: .read macros.sql
+-- Generated from the metric catalogue by `make generated`; change that, not this file.
+-- Names that start with apportion_ are internal.
+CREATE OR REPLACE MACRO apportion_number(x) AS CASE WHEN isfinite(CAST(x AS DOUBLE)) OR isinf(CAST(x AS DOUBLE)) THEN CAST(x AS DOUBLE) END;
+
+CREATE OR REPLACE MACRO apportion_finite(x) AS CASE WHEN isfinite(x) THEN x END;
+
+CREATE OR REPLACE MACRO apportion_weight(w) AS CASE WHEN isfinite(CAST(w AS DOUBLE)) AND CAST(w AS DOUBLE) >= 0 THEN CAST(w AS DOUBLE)
+    ELSE error('apportion: A sample_weight is negative, infinite or missing. Correct those rows; a weight of 0 leaves a row out.') END;
+
+CREATE OR REPLACE MACRO apportion_probability(x) AS
+    CASE WHEN apportion_number(x) NOT BETWEEN 0 AND 1 THEN error('apportion: A score is outside [0, 1]. Turn logits into probabilities first.') ELSE apportion_number(x) END;
+
+CREATE OR REPLACE MACRO apportion_label(x) AS CASE
+    WHEN typeof(x) = 'BOOLEAN' THEN CAST(TRY_CAST(x AS TINYINT) AS VARCHAR)
+    WHEN typeof(x) IN ('FLOAT', 'DOUBLE') OR typeof(x) LIKE 'DECIMAL%' THEN regexp_replace(CAST(CAST(apportion_number(TRY_CAST(x AS DOUBLE)) AS DOUBLE) + 0 AS VARCHAR), '\.0$', '')
+    ELSE nullif(CAST(x AS VARCHAR), '') END;
+
+CREATE OR REPLACE MACRO apportion_binary(x, positive) AS CAST(CASE
+    WHEN positive IS NOT NULL THEN CASE
+        WHEN typeof(x) = 'BOOLEAN' THEN TRY_CAST(x AS BOOLEAN) = TRY_CAST(positive AS BOOLEAN)
+        ELSE lower(apportion_label(x)) = lower(apportion_label(positive)) END
+    WHEN isfinite(TRY_CAST(x AS DOUBLE)) AND TRY_CAST(x AS DOUBLE) IN (1, 0, -1) THEN TRY_CAST(x AS DOUBLE) = 1
+    WHEN lower(apportion_label(x)) IN ('true', 'false') THEN lower(apportion_label(x)) = 'true'
+    WHEN apportion_label(x) IS NOT NULL THEN error('apportion: Cannot tell whether the label ' || apportion_label(x)
+        || ' is positive. Name the positive label with pos_label, or use multiclass_metrics.')
+    END AS SMALLINT);
+
+CREATE OR REPLACE MACRO apportion_negatives(x, positive) AS
+    [lower(apportion_label(min(CASE WHEN apportion_binary(x, positive) = 0 THEN x END))), lower(apportion_label(max(CASE WHEN apportion_binary(x, positive) = 0 THEN x END)))];
+
+CREATE OR REPLACE MACRO apportion_one_of(labels) AS CASE WHEN list_unique(labels) > 1
+    THEN error('apportion: A binary problem has one label besides the positive one, but there are '
+        || array_to_string(list_sort(list_distinct(labels)), ' and ') || '. Check pos_label, or use multiclass_metrics.')
+    ELSE true END;
+
+CREATE OR REPLACE MACRO apportion_two_labels(a, b, positive) AS CASE
+    WHEN positive IS NULL THEN apportion_one_of(apportion_negatives(a, positive)) AND apportion_one_of(apportion_negatives(b, positive))
+    ELSE apportion_one_of(apportion_negatives(a, positive) || apportion_negatives(b, positive)) END;
+
+CREATE OR REPLACE MACRO apportion_same_class(a, b) AS CAST(CASE
+    WHEN typeof(b) <> 'VARCHAR' AND apportion_number(TRY_CAST(b AS DOUBLE)) % 1 <> 0
+        THEN error('apportion: y_pred holds scores, and accuracy needs predicted labels. Compare the score with a threshold.')
+    WHEN typeof(a) <> typeof(b) AND a IS NOT NULL AND b IS NOT NULL AND (TRY_CAST(a AS DOUBLE) IS NULL) <> (TRY_CAST(b AS DOUBLE) IS NULL)
+        THEN error('apportion: One of y_true and y_pred holds words and the other numbers. Spell the labels alike.')
+    ELSE apportion_label(a) = apportion_label(b) END AS SMALLINT);
+
+CREATE OR REPLACE MACRO apportion_squared_deviations(x, w) AS list_transform(
+    [{'points': list({'at': x, 'weight': w}) FILTER (x IS NOT NULL),
+      'centre': least(greatest(fsum(w * x) / fsum(w + 0 * x), min(x) FILTER (w > 0)), max(x) FILTER (w > 0))}],
+    lambda sample: list_aggregate(list_transform(sample.points, lambda point: point.weight * pow(point.at - sample.centre, 2)), 'fsum'))[1];
+
+CREATE OR REPLACE MACRO apportion_roc_auc(y, p, w) AS CASE
+    WHEN sum(w * y + 0 * p) > 0 AND sum(w * (1 - y) + 0 * p) > 0 AND isfinite(sum(y + 0 * p)) THEN list_transform(
+    [list_reduce(
+        list_append(
+            list_reverse_sort(list({'s': p, 'tied': w, 'tied_positive': w * y, 'above': 0e0, 'positive_above': 0e0, 'total': 0e0}) FILTER (y + p IS NOT NULL)),
+            {'s': CAST('-inf' AS DOUBLE), 'tied': 0e0, 'tied_positive': 0e0, 'above': 0e0, 'positive_above': 0e0, 'total': 0e0}),
+        lambda run, point: {
+            's': point.s,
+            'tied': point.tied + CASE WHEN point.s = run.s THEN run.tied ELSE 0 END,
+            'tied_positive': point.tied_positive + CASE WHEN point.s = run.s THEN run.tied_positive ELSE 0 END,
+            'above': run.above + CASE WHEN point.s = run.s THEN 0 ELSE run.tied END,
+            'positive_above': run.positive_above + CASE WHEN point.s = run.s THEN 0 ELSE run.tied_positive END,
+            'total': run.total + CASE WHEN point.s = run.s OR run.tied = 0 THEN 0 ELSE run.tied * ((run.positive_above + run.tied_positive) - (run.tied_positive / run.tied) * (run.above + run.tied)) END})],
+    lambda run: (0.5 + run.total / nullif(2 * run.positive_above * (run.above - run.positive_above), 0)))[1] END;
+
+-- The chance that a positive is scored above a negative, ties at half.
+CREATE OR REPLACE MACRO roc_auc_score(y_true, y_score, sample_weight := 1, pos_label := NULL) AS
+    CASE WHEN apportion_one_of(apportion_negatives(y_true, pos_label))
+    THEN apportion_roc_auc(apportion_binary(y_true, pos_label), apportion_number(y_score), apportion_weight(sample_weight)) END;
+
+CREATE OR REPLACE MACRO apportion_average_precision(y, p, w) AS CASE
+    WHEN sum(w * y + 0 * p) > 0 AND sum(w * (1 - y) + 0 * p) > 0 AND isfinite(sum(y + 0 * p)) THEN list_transform(
+    [list_reduce(
+        list_append(
+            list_reverse_sort(list({'s': p, 'tied': w, 'tied_positive': w * y, 'above': 0e0, 'positive_above': 0e0, 'total': 0e0}) FILTER (y + p IS NOT NULL)),
+            {'s': CAST('-inf' AS DOUBLE), 'tied': 0e0, 'tied_positive': 0e0, 'above': 0e0, 'positive_above': 0e0, 'total': 0e0}),
+        lambda run, point: {
+            's': point.s,
+            'tied': point.tied + CASE WHEN point.s = run.s THEN run.tied ELSE 0 END,
+            'tied_positive': point.tied_positive + CASE WHEN point.s = run.s THEN run.tied_positive ELSE 0 END,
+            'above': run.above + CASE WHEN point.s = run.s THEN 0 ELSE run.tied END,
+            'positive_above': run.positive_above + CASE WHEN point.s = run.s THEN 0 ELSE run.tied_positive END,
+            'total': run.total + CASE WHEN point.s = run.s OR run.tied = 0 THEN 0 ELSE run.tied * ((run.tied_positive / run.tied) * (run.positive_above + run.tied_positive) / nullif((run.above + run.tied), 0)) END})],
+    lambda run: (run.total / nullif(run.positive_above, 0)))[1] END;
+
+-- The mean, over the positives, of the precision at their score.
+CREATE OR REPLACE MACRO average_precision_score(y_true, y_score, sample_weight := 1, pos_label := NULL) AS
+    CASE WHEN apportion_one_of(apportion_negatives(y_true, pos_label))
+    THEN apportion_average_precision(apportion_binary(y_true, pos_label), apportion_number(y_score), apportion_weight(sample_weight)) END;
+
+CREATE OR REPLACE MACRO apportion_accuracy(y, p, w) AS apportion_finite((fsum(w * ((y * p) + ((1 - y) * (1 - p)))) / nullif(fsum(CASE WHEN (y + p) IS NOT NULL THEN w END), 0)));
+
+-- The share of predictions that are right.
+CREATE OR REPLACE MACRO accuracy_score(y_true, y_pred, sample_weight := 1, pos_label := NULL) AS
+    apportion_accuracy(1, apportion_same_class(y_true, y_pred), apportion_weight(sample_weight));
+
+CREATE OR REPLACE MACRO apportion_precision(y, p, w) AS apportion_finite((fsum(w * ((y * p))) / nullif(fsum(w * ((y * p) + ((1 - y) * p))), 0)));
+
+-- The share of predicted positives that are positive.
+CREATE OR REPLACE MACRO precision_score(y_true, y_pred, sample_weight := 1, pos_label := NULL) AS
+    CASE WHEN apportion_two_labels(y_true, y_pred, pos_label)
+    THEN apportion_precision(apportion_binary(y_true, pos_label), apportion_binary(y_pred, pos_label), apportion_weight(sample_weight)) END;
+
+CREATE OR REPLACE MACRO apportion_recall(y, p, w) AS apportion_finite((fsum(w * ((y * p))) / nullif(fsum(w * ((y * p) + (y * (1 - p)))), 0)));
+
+-- The share of positives that are predicted positive.
+CREATE OR REPLACE MACRO recall_score(y_true, y_pred, sample_weight := 1, pos_label := NULL) AS
+    CASE WHEN apportion_two_labels(y_true, y_pred, pos_label)
+    THEN apportion_recall(apportion_binary(y_true, pos_label), apportion_binary(y_pred, pos_label), apportion_weight(sample_weight)) END;
+
+CREATE OR REPLACE MACRO apportion_specificity(y, p, w) AS apportion_finite((fsum(w * (((1 - y) * (1 - p)))) / nullif(fsum(w * (((1 - y) * (1 - p)) + ((1 - y) * p))), 0)));
+
+-- The share of negatives that are predicted negative.
+CREATE OR REPLACE MACRO specificity_score(y_true, y_pred, sample_weight := 1, pos_label := NULL) AS
+    CASE WHEN apportion_two_labels(y_true, y_pred, pos_label)
+    THEN apportion_specificity(apportion_binary(y_true, pos_label), apportion_binary(y_pred, pos_label), apportion_weight(sample_weight)) END;
+
+CREATE OR REPLACE MACRO apportion_f1(y, p, w) AS apportion_finite((fsum(w * (2 * (y * p))) / nullif(fsum(w * (2 * (y * p) + ((1 - y) * p) + (y * (1 - p)))), 0)));
+
+-- The harmonic mean of precision and recall.
+CREATE OR REPLACE MACRO f1_score(y_true, y_pred, sample_weight := 1, pos_label := NULL) AS
+    CASE WHEN apportion_two_labels(y_true, y_pred, pos_label)
+    THEN apportion_f1(apportion_binary(y_true, pos_label), apportion_binary(y_pred, pos_label), apportion_weight(sample_weight)) END;
+
+CREATE OR REPLACE MACRO apportion_log_loss(y, p, w) AS apportion_finite((fsum(w * (-ln(CASE WHEN abs(1 - y - p) < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE abs(1 - y - p) END))) / nullif(fsum(CASE WHEN (y + p) IS NOT NULL THEN w END), 0)));
+
+-- The mean negative logarithm of the probability given to the true class.
+CREATE OR REPLACE MACRO log_loss(y_true, y_score, sample_weight := 1, pos_label := NULL) AS
+    CASE WHEN apportion_one_of(apportion_negatives(y_true, pos_label))
+    THEN apportion_log_loss(apportion_binary(y_true, pos_label), apportion_probability(y_score), apportion_weight(sample_weight)) END;
+
+CREATE OR REPLACE MACRO apportion_brier_score(y, p, w) AS apportion_finite((fsum(w * ((y - p) * (y - p))) / nullif(fsum(CASE WHEN (y + p) IS NOT NULL THEN w END), 0)));
+
+-- The mean squared error of the probabilities.
+CREATE OR REPLACE MACRO brier_score_loss(y_true, y_score, sample_weight := 1, pos_label := NULL) AS
+    CASE WHEN apportion_one_of(apportion_negatives(y_true, pos_label))
+    THEN apportion_brier_score(apportion_binary(y_true, pos_label), apportion_probability(y_score), apportion_weight(sample_weight)) END;
+
+CREATE OR REPLACE MACRO apportion_mae(y, p, w) AS apportion_finite((fsum(w * (abs(y - p))) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
+
+-- Mean absolute error.
+CREATE OR REPLACE MACRO mean_absolute_error(y_true, y_pred, sample_weight := 1) AS
+    apportion_mae(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
+
+CREATE OR REPLACE MACRO apportion_mape(y, p, w) AS apportion_finite((fsum(w * (abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
+
+-- Mean absolute error as a share of the truth.
+CREATE OR REPLACE MACRO mean_absolute_percentage_error(y_true, y_pred, sample_weight := 1) AS
+    apportion_mape(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
+
+CREATE OR REPLACE MACRO apportion_mse(y, p, w) AS apportion_finite((fsum(w * ((y - p) * (y - p))) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
+
+-- Mean squared error.
+CREATE OR REPLACE MACRO mean_squared_error(y_true, y_pred, sample_weight := 1) AS
+    apportion_mse(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
+
+CREATE OR REPLACE MACRO apportion_msle(y, p, w) AS apportion_finite((fsum(w * (pow(ln(1 + y) - ln(1 + p), 2))) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
+
+-- Mean squared error of log(1 + value).
+CREATE OR REPLACE MACRO mean_squared_log_error(y_true, y_pred, sample_weight := 1) AS
+    apportion_msle(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
+
+CREATE OR REPLACE MACRO apportion_rmse(y, p, w) AS apportion_finite(sqrt((fsum(w * ((y - p) * (y - p))) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0))));
+
+-- The square root of `mse`.
+CREATE OR REPLACE MACRO root_mean_squared_error(y_true, y_pred, sample_weight := 1) AS
+    apportion_rmse(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
+
+CREATE OR REPLACE MACRO apportion_rmsle(y, p, w) AS apportion_finite(sqrt((fsum(w * (pow(ln(1 + y) - ln(1 + p), 2))) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0))));
+
+-- The square root of `msle`.
+CREATE OR REPLACE MACRO root_mean_squared_log_error(y_true, y_pred, sample_weight := 1) AS
+    apportion_rmsle(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
+
+CREATE OR REPLACE MACRO apportion_r2(y, p, w) AS apportion_finite((CASE WHEN count((y - p)) < 2 THEN NULL WHEN fsum(CASE WHEN (CASE WHEN (y - p) IS NOT NULL THEN (y) END) IS NOT NULL THEN w END) = 0 OR NOT isfinite(fsum(w * ((y - p) * (y - p))) + apportion_squared_deviations((CASE WHEN (y - p) IS NOT NULL THEN (y) END), w)) THEN NULL WHEN apportion_squared_deviations((CASE WHEN (y - p) IS NOT NULL THEN (y) END), w) > 0 THEN 1 - fsum(w * ((y - p) * (y - p))) / apportion_squared_deviations((CASE WHEN (y - p) IS NOT NULL THEN (y) END), w) WHEN fsum(w * ((y - p) * (y - p))) > 0 THEN 0 ELSE 1 END));
+
+-- One less the mean squared error over the truth's variance.
+CREATE OR REPLACE MACRO r2_score(y_true, y_pred, sample_weight := 1) AS
+    apportion_r2(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
+
+CREATE OR REPLACE MACRO apportion_explained_variance(y, p, w) AS apportion_finite((CASE WHEN count((y - p)) < 2 THEN NULL WHEN fsum(CASE WHEN (CASE WHEN (y - p) IS NOT NULL THEN (y) END) IS NOT NULL THEN w END) = 0 OR NOT isfinite(apportion_squared_deviations((y - p), w) + apportion_squared_deviations((CASE WHEN (y - p) IS NOT NULL THEN (y) END), w)) THEN NULL WHEN apportion_squared_deviations((CASE WHEN (y - p) IS NOT NULL THEN (y) END), w) > 0 THEN 1 - apportion_squared_deviations((y - p), w) / apportion_squared_deviations((CASE WHEN (y - p) IS NOT NULL THEN (y) END), w) WHEN apportion_squared_deviations((y - p), w) > 0 THEN 0 ELSE 1 END));
+
+-- One less the errors' variance over the truth's.
+CREATE OR REPLACE MACRO explained_variance_score(y_true, y_pred, sample_weight := 1) AS
+    apportion_explained_variance(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
+
+CREATE OR REPLACE MACRO apportion_classification_metrics(apportion_table) AS TABLE
+WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
+derived AS NOT MATERIALIZED (
+    SELECT *,
+        CAST(isfinite((score_1)) AS TINYINT) AS scored,
+        CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE (-ln(CASE WHEN abs(1 - y - score_1) < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE abs(1 - y - score_1) END)) END AS log_loss_term,
+        CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
+    FROM apportion_source
+),
+observations AS NOT MATERIALIZED (SELECT * FROM derived),
+cells AS (
+    SELECT chunk, y, p, scored, count(*) AS n,
+        avg(log_loss_term) AS log_loss_term,
+        avg(brier_score_term) AS brier_score_term,
+        count(*) AS w2, CAST(count(*) AS DOUBLE) AS w
+    FROM observations
+    GROUP BY chunk, y, p, scored
+),
+sums AS (
+    SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
+        CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
+        CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_1,
+        CAST(sum(CASE WHEN (y + p) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_2,
+        fsum(w * ((y * p) + ((1 - y) * (1 - p)))) AS sum_3,
+        fsum(w * ((y * p))) AS sum_4,
+        fsum(w * ((y * p) + ((1 - y) * p))) AS sum_5,
+        fsum(w * ((y * p) + (y * (1 - p)))) AS sum_6,
+        fsum(w * (((1 - y) * (1 - p)))) AS sum_7,
+        fsum(w * (((1 - y) * (1 - p)) + ((1 - y) * p))) AS sum_8,
+        fsum(w * (2 * (y * p))) AS sum_9,
+        fsum(w * (2 * (y * p) + ((1 - y) * p) + (y * (1 - p)))) AS sum_10,
+        fsum(w * (y * p)) AS sum_11,
+        fsum(w * ((1 - y) * (1 - p))) AS sum_12,
+        fsum(w * ((1 - y) * p)) AS sum_13,
+        fsum(w * (y * (1 - p))) AS sum_14,
+        fsum(w * (log_loss_term)) AS sum_15,
+        fsum(w * (brier_score_term)) AS sum_16
+    FROM cells
+    GROUP BY cells.chunk
+),
+ranks_by_class AS (
+    SELECT chunk,
+        sum(t_0) AS positive_0, sum((1 - t_0)) AS negative_0,
+        sum((positive_above_0 - t_0 * weight_above_0)) AS total_roc_auc_0,
+        sum((t_0 * positive_above_0 / nullif(weight_above_0, 0))) AS total_average_precision_0
+    FROM (
+        SELECT *,
+            CAST(sum(t_0) OVER by_score AS DOUBLE) AS positive_above_0,
+            round(cume_dist() OVER by_score * count(*) OVER whole) AS weight_above_0
+        FROM (
+            SELECT chunk, score_1 AS s, y AS t_0
+            FROM observations
+            WHERE scored = 1 AND (y + scored) IS NOT NULL
+        )
+        WINDOW whole AS (PARTITION BY chunk), by_score AS (PARTITION BY chunk ORDER BY s DESC)
+    )
+    GROUP BY chunk
+),
+ranks AS (
+    SELECT chunk,
+        avg(coalesce(CASE WHEN positive_0 > 0 AND negative_0 > 0
+            THEN (0.5 + total_roc_auc_0 / nullif(2 * positive_0 * negative_0, 0)) END, CAST('NaN' AS DOUBLE))) AS roc_auc_0,
+        avg(coalesce(CASE WHEN positive_0 > 0 AND negative_0 > 0
+            THEN (total_average_precision_0 / nullif(positive_0, 0)) END, CAST('NaN' AS DOUBLE))) AS average_precision_0
+    FROM ranks_by_class
+    GROUP BY chunk
+),
+chunks AS (
+    SELECT sums.*, ranks.* EXCLUDE (chunk),
+        CAST((CASE WHEN sum_1 = 0 THEN roc_auc_0 END) AS DOUBLE) AS value_0,
+        CAST((CASE WHEN sum_1 = 0 THEN average_precision_0 END) AS DOUBLE) AS value_1,
+        CAST((sum_3 / nullif(sum_2, 0)) AS DOUBLE) AS value_2,
+        CAST((sum_4 / nullif(sum_5, 0)) AS DOUBLE) AS value_3,
+        CAST((sum_4 / nullif(sum_6, 0)) AS DOUBLE) AS value_4,
+        CAST((sum_7 / nullif(sum_8, 0)) AS DOUBLE) AS value_5,
+        CAST((sum_9 / nullif(sum_10, 0)) AS DOUBLE) AS value_6,
+        CAST(sum_11 AS DOUBLE) AS value_7,
+        CAST(sum_12 AS DOUBLE) AS value_8,
+        CAST(sum_13 AS DOUBLE) AS value_9,
+        CAST(sum_14 AS DOUBLE) AS value_10,
+        CAST((sum_15 / nullif(sum_0, 0)) AS DOUBLE) AS value_11,
+        CAST((sum_16 / nullif(sum_0, 0)) AS DOUBLE) AS value_12
+    FROM sums
+    LEFT JOIN ranks ON sums.chunk = ranks.chunk
+)
+SELECT chunk AS part, unnest(range(13)) AS place,
+    unnest(['roc_auc', 'average_precision', 'accuracy', 'precision', 'recall', 'specificity', 'f1', 'true_positive', 'true_negative', 'false_positive', 'false_negative', 'log_loss', 'brier_score']) AS metric,
+    unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7), apportion_finite(value_8), apportion_finite(value_9), apportion_finite(value_10), apportion_finite(value_11), apportion_finite(value_12)]) AS value,
+    unnest([CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT)]) AS rows_used
+FROM chunks;
+
+CREATE OR REPLACE MACRO apportion_classification_metrics_weighted(apportion_table) AS TABLE
+WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
+derived AS NOT MATERIALIZED (
+    SELECT *,
+        CAST(isfinite((score_1)) AS TINYINT) AS scored,
+        CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE (-ln(CASE WHEN abs(1 - y - score_1) < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE abs(1 - y - score_1) END)) END AS log_loss_term,
+        CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
+    FROM apportion_source
+),
+observations AS NOT MATERIALIZED (SELECT * FROM derived),
+cells AS (
+    SELECT chunk, y, p, scored, count(*) AS n,
+        sum(w * log_loss_term) / nullif(sum(w), 0) AS log_loss_term,
+        sum(w * brier_score_term) / nullif(sum(w), 0) AS brier_score_term,
+        sum(w * w) AS w2, fsum(w) AS w
+    FROM observations
+    GROUP BY chunk, y, p, scored
+),
+sums AS (
+    SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
+        CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
+        CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_1,
+        CAST(sum(CASE WHEN (y + p) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_2,
+        fsum(w * ((y * p) + ((1 - y) * (1 - p)))) AS sum_3,
+        fsum(CASE WHEN (y + p) IS NOT NULL THEN w END) AS sum_4,
+        fsum(w * ((y * p))) AS sum_5,
+        fsum(w * ((y * p) + ((1 - y) * p))) AS sum_6,
+        fsum(w * ((y * p) + (y * (1 - p)))) AS sum_7,
+        fsum(w * (((1 - y) * (1 - p)))) AS sum_8,
+        fsum(w * (((1 - y) * (1 - p)) + ((1 - y) * p))) AS sum_9,
+        fsum(w * (2 * (y * p))) AS sum_10,
+        fsum(w * (2 * (y * p) + ((1 - y) * p) + (y * (1 - p)))) AS sum_11,
+        fsum(w * (y * p)) AS sum_12,
+        fsum(w * ((1 - y) * (1 - p))) AS sum_13,
+        fsum(w * ((1 - y) * p)) AS sum_14,
+        fsum(w * (y * (1 - p))) AS sum_15,
+        fsum(w * (log_loss_term)) AS sum_16,
+        fsum(CASE WHEN (y + scored) IS NOT NULL THEN w END) AS sum_17,
+        fsum(w * (brier_score_term)) AS sum_18,
+        fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_19
+    FROM cells
+    GROUP BY cells.chunk
+),
+ranks_by_class AS (
+    SELECT chunk,
+        sum(w * t_0) AS positive_0, sum(w * (1 - t_0)) AS negative_0,
+        sum(w * (positive_above_0 - t_0 * weight_above_0)) AS total_roc_auc_0,
+        sum(w * (t_0 * positive_above_0 / nullif(weight_above_0, 0))) AS total_average_precision_0
+    FROM (
+        SELECT *,
+            sum(w * t_0) OVER by_score AS positive_above_0,
+            sum(w) OVER by_score AS weight_above_0
+        FROM (
+            SELECT chunk, w, score_1 AS s, y AS t_0
+            FROM observations
+            WHERE scored = 1 AND (y + scored) IS NOT NULL
+        )
+        WINDOW whole AS (PARTITION BY chunk), by_score AS (PARTITION BY chunk ORDER BY s DESC)
+    )
+    GROUP BY chunk
+),
+ranks AS (
+    SELECT chunk,
+        avg(coalesce(CASE WHEN positive_0 > 0 AND negative_0 > 0
+            THEN (0.5 + total_roc_auc_0 / nullif(2 * positive_0 * negative_0, 0)) END, CAST('NaN' AS DOUBLE))) AS roc_auc_0,
+        avg(coalesce(CASE WHEN positive_0 > 0 AND negative_0 > 0
+            THEN (total_average_precision_0 / nullif(positive_0, 0)) END, CAST('NaN' AS DOUBLE))) AS average_precision_0
+    FROM ranks_by_class
+    GROUP BY chunk
+),
+chunks AS (
+    SELECT sums.*, ranks.* EXCLUDE (chunk),
+        CAST((CASE WHEN sum_1 = 0 THEN roc_auc_0 END) AS DOUBLE) AS value_0,
+        CAST((CASE WHEN sum_1 = 0 THEN average_precision_0 END) AS DOUBLE) AS value_1,
+        CAST((sum_3 / nullif(sum_4, 0)) AS DOUBLE) AS value_2,
+        CAST((sum_5 / nullif(sum_6, 0)) AS DOUBLE) AS value_3,
+        CAST((sum_5 / nullif(sum_7, 0)) AS DOUBLE) AS value_4,
+        CAST((sum_8 / nullif(sum_9, 0)) AS DOUBLE) AS value_5,
+        CAST((sum_10 / nullif(sum_11, 0)) AS DOUBLE) AS value_6,
+        CAST(sum_12 AS DOUBLE) AS value_7,
+        CAST(sum_13 AS DOUBLE) AS value_8,
+        CAST(sum_14 AS DOUBLE) AS value_9,
+        CAST(sum_15 AS DOUBLE) AS value_10,
+        CAST((sum_16 / nullif(sum_17, 0)) AS DOUBLE) AS value_11,
+        CAST((sum_18 / nullif(sum_17, 0)) AS DOUBLE) AS value_12
+    FROM sums
+    LEFT JOIN ranks ON sums.chunk = ranks.chunk
+)
+SELECT chunk AS part, unnest(range(13)) AS place,
+    unnest(['roc_auc', 'average_precision', 'accuracy', 'precision', 'recall', 'specificity', 'f1', 'true_positive', 'true_negative', 'false_positive', 'false_negative', 'log_loss', 'brier_score']) AS metric,
+    unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7), apportion_finite(value_8), apportion_finite(value_9), apportion_finite(value_10), apportion_finite(value_11), apportion_finite(value_12)]) AS value,
+    unnest([CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT)]) AS rows_used
+FROM chunks;
+
+CREATE OR REPLACE MACRO apportion_classification_contributions(apportion_table) AS TABLE
+WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
+derived AS NOT MATERIALIZED (
+    SELECT *,
+        CAST(isfinite((score_1)) AS TINYINT) AS scored,
+        CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE (-ln(CASE WHEN abs(1 - y - score_1) < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE abs(1 - y - score_1) END)) END AS log_loss_term,
+        CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
+    FROM apportion_source
+),
+ranked AS NOT MATERIALIZED (
+    SELECT * EXCLUDE (t, positive, negative, positive_above, weight_above, beaten, beaten_by, s, precision_at, penalty),
+        CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN t * beaten + (1 - t) * beaten_by END AS roc_auc_row,
+        CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) END AS average_precision_row
+    FROM (
+        SELECT *, coalesce(positive_above / nullif(weight_above, 0), 0) AS precision_at,
+            CAST(sum(CAST(t / nullif(weight_above, 0) * 4611686018427387904e0 AS BIGINT)) OVER from_below AS DOUBLE) / 4611686018427387904e0 AS penalty
+        FROM (
+            SELECT * EXCLUDE (positive_tied, weight_tied),
+                (positive_above - positive_tied / 2) / nullif(positive, 0) AS beaten_by,
+                1 - (weight_above - weight_tied / 2 - positive_above + positive_tied / 2) / nullif(negative, 0) AS beaten
+            FROM (
+                SELECT *,
+                    CAST(sum(t) OVER whole AS DOUBLE) AS positive,
+                    CAST(sum((1 - t)) OVER whole AS DOUBLE) AS negative,
+                    CAST(sum(t) OVER by_score AS DOUBLE) AS positive_above,
+                    CAST(sum(t) OVER tied AS DOUBLE) AS positive_tied,
+                    CAST(round(cume_dist() OVER by_score * count(*) OVER whole) AS BIGINT) AS weight_above,
+                    round(cume_dist() OVER by_score * count(*) OVER whole) - rank() OVER by_score + 1 AS weight_tied
+                FROM (
+                    SELECT *, CASE WHEN scored = 1 THEN y END AS t,
+                        CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
+                    FROM derived
+                )
+                WINDOW whole AS (PARTITION BY chunk),
+                    by_score AS (PARTITION BY chunk ORDER BY s DESC NULLS LAST),
+                    tied AS (by_score RANGE CURRENT ROW)
+            )
+        )
+        WINDOW from_below AS (PARTITION BY chunk ORDER BY weight_above DESC)
+    )
+),
+observations AS (SELECT * FROM ranked),
+cells AS (
+    SELECT chunk, y, p, scored, count(*) AS n,
+        avg(log_loss_term) AS log_loss_term,
+        avg(brier_score_term) AS brier_score_term,
+        avg(roc_auc_row) AS roc_auc_row,
+        avg(average_precision_row) AS average_precision_row,
+        count(*) AS w2, CAST(count(*) AS DOUBLE) AS w
+    FROM observations
+    GROUP BY chunk, y, p, scored
+),
+sums AS (
+    SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
+        CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
+        fsum(w * roc_auc_row) AS sum_1,
+        CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_2,
+        fsum(w * average_precision_row) AS sum_3,
+        CAST(sum(CASE WHEN (y + p) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_4,
+        fsum(w * ((y * p) + ((1 - y) * (1 - p)))) AS sum_5,
+        fsum(w * ((y * p))) AS sum_6,
+        fsum(w * ((y * p) + ((1 - y) * p))) AS sum_7,
+        fsum(w * ((y * p) + (y * (1 - p)))) AS sum_8,
+        fsum(w * (((1 - y) * (1 - p)))) AS sum_9,
+        fsum(w * (((1 - y) * (1 - p)) + ((1 - y) * p))) AS sum_10,
+        fsum(w * (2 * (y * p))) AS sum_11,
+        fsum(w * (2 * (y * p) + ((1 - y) * p) + (y * (1 - p)))) AS sum_12,
+        fsum(w * (y * p)) AS sum_13,
+        fsum(w * ((1 - y) * (1 - p))) AS sum_14,
+        fsum(w * ((1 - y) * p)) AS sum_15,
+        fsum(w * (y * (1 - p))) AS sum_16,
+        fsum(w * (log_loss_term)) AS sum_17,
+        fsum(w * (brier_score_term)) AS sum_18
+    FROM cells
+    GROUP BY cells.chunk
+),
+chunks AS (
+    SELECT sums.*,
+        CAST((CASE WHEN sum_2 = 0 THEN (sum_1 / sum_0) END) AS DOUBLE) AS value_0,
+        CAST((CASE WHEN sum_2 = 0 THEN sum_3 END) AS DOUBLE) AS value_1,
+        CAST((sum_5 / nullif(sum_4, 0)) AS DOUBLE) AS value_2,
+        CAST((sum_6 / nullif(sum_7, 0)) AS DOUBLE) AS value_3,
+        CAST((sum_6 / nullif(sum_8, 0)) AS DOUBLE) AS value_4,
+        CAST((sum_9 / nullif(sum_10, 0)) AS DOUBLE) AS value_5,
+        CAST((sum_11 / nullif(sum_12, 0)) AS DOUBLE) AS value_6,
+        CAST(sum_13 AS DOUBLE) AS value_7,
+        CAST(sum_14 AS DOUBLE) AS value_8,
+        CAST(sum_15 AS DOUBLE) AS value_9,
+        CAST(sum_16 AS DOUBLE) AS value_10,
+        CAST((sum_17 / nullif(sum_0, 0)) AS DOUBLE) AS value_11,
+        CAST((sum_18 / nullif(sum_0, 0)) AS DOUBLE) AS value_12
+    FROM sums
+)
+SELECT chunk AS part, position, id AS identifier,
+    CASE WHEN isfinite(instances.value_0) THEN CAST(roc_auc_row AS DOUBLE) END AS roc_auc_contribution,
+    CASE WHEN isfinite(instances.value_1) THEN CAST(average_precision_row AS DOUBLE) END AS average_precision_contribution,
+    CASE WHEN isfinite(instances.value_2) THEN CAST(((y * p) + ((1 - y) * (1 - p))) AS DOUBLE) END AS accuracy_contribution,
+    CASE WHEN isfinite(instances.value_3) THEN CAST((CASE WHEN sum_7 = 0 THEN 0 * ((y * p)) ELSE ((y * p)) / nullif(((y * p) + ((1 - y) * p)), 0) END) AS DOUBLE) END AS precision_contribution,
+    CASE WHEN isfinite(instances.value_4) THEN CAST((CASE WHEN sum_8 = 0 THEN 0 * ((y * p)) ELSE ((y * p)) / nullif(((y * p) + (y * (1 - p))), 0) END) AS DOUBLE) END AS recall_contribution,
+    CASE WHEN isfinite(instances.value_5) THEN CAST((CASE WHEN sum_10 = 0 THEN 0 * (((1 - y) * (1 - p))) ELSE (((1 - y) * (1 - p))) / nullif((((1 - y) * (1 - p)) + ((1 - y) * p)), 0) END) AS DOUBLE) END AS specificity_contribution,
+    CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_12 = 0 THEN 0 * (2 * (y * p)) ELSE (2 * (y * p)) / nullif((2 * (y * p) + ((1 - y) * p) + (y * (1 - p))), 0) END) AS DOUBLE) END AS f1_contribution,
+    CASE WHEN isfinite(instances.value_7) THEN CAST(((y * p)) AS DOUBLE) END AS true_positive_contribution,
+    CASE WHEN isfinite(instances.value_8) THEN CAST((((1 - y) * (1 - p))) AS DOUBLE) END AS true_negative_contribution,
+    CASE WHEN isfinite(instances.value_9) THEN CAST((((1 - y) * p)) AS DOUBLE) END AS false_positive_contribution,
+    CASE WHEN isfinite(instances.value_10) THEN CAST(((y * (1 - p))) AS DOUBLE) END AS false_negative_contribution,
+    CASE WHEN isfinite(instances.value_11) THEN CAST((log_loss_term) AS DOUBLE) END AS log_loss_contribution,
+    CASE WHEN isfinite(instances.value_12) THEN CAST((brier_score_term) AS DOUBLE) END AS brier_score_contribution
+FROM (SELECT * FROM observations JOIN chunks USING (chunk)) AS instances;
+
+CREATE OR REPLACE MACRO apportion_classification_contributions_weighted(apportion_table) AS TABLE
+WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
+derived AS NOT MATERIALIZED (
+    SELECT *,
+        CAST(isfinite((score_1)) AS TINYINT) AS scored,
+        CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE (-ln(CASE WHEN abs(1 - y - score_1) < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE abs(1 - y - score_1) END)) END AS log_loss_term,
+        CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
+    FROM apportion_source
+),
+ranked AS NOT MATERIALIZED (
+    SELECT * EXCLUDE (t, positive, negative, positive_above, weight_above, beaten, beaten_by, s, precision_at, penalty),
+        CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN t * beaten + (1 - t) * beaten_by END AS roc_auc_row,
+        CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) END AS average_precision_row
+    FROM (
+        SELECT *, coalesce(positive_above / nullif(weight_above, 0), 0) AS precision_at,
+            sum(w * t / nullif(weight_above, 0)) OVER from_below AS penalty
+        FROM (
+            SELECT * EXCLUDE (positive_tied, weight_tied),
+                (positive_above - positive_tied / 2) / nullif(positive, 0) AS beaten_by,
+                1 - (weight_above - weight_tied / 2 - positive_above + positive_tied / 2) / nullif(negative, 0) AS beaten
+            FROM (
+                SELECT *,
+                    sum(w * t) OVER whole AS positive,
+                    sum(w * (1 - t)) OVER whole AS negative,
+                    sum(w * t) OVER by_score AS positive_above,
+                    sum(w * t) OVER tied AS positive_tied,
+                    sum(w) OVER by_score AS weight_above,
+                    sum(w) OVER tied AS weight_tied
+                FROM (
+                    SELECT *, CASE WHEN scored = 1 THEN y END AS t,
+                        CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
+                    FROM derived
+                )
+                WINDOW whole AS (PARTITION BY chunk),
+                    by_score AS (PARTITION BY chunk ORDER BY s DESC NULLS LAST),
+                    tied AS (by_score RANGE CURRENT ROW)
+            )
+        )
+        WINDOW from_below AS (PARTITION BY chunk ORDER BY s ASC)
+    )
+),
+observations AS (SELECT * FROM ranked),
+cells AS (
+    SELECT chunk, y, p, scored, count(*) AS n,
+        sum(w * log_loss_term) / nullif(sum(w), 0) AS log_loss_term,
+        sum(w * brier_score_term) / nullif(sum(w), 0) AS brier_score_term,
+        sum(w * roc_auc_row) / nullif(sum(w), 0) AS roc_auc_row,
+        sum(w * average_precision_row) / nullif(sum(w), 0) AS average_precision_row,
+        sum(w * w) AS w2, fsum(w) AS w
+    FROM observations
+    GROUP BY chunk, y, p, scored
+),
+sums AS (
+    SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
+        CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
+        fsum(w * roc_auc_row) AS sum_1,
+        fsum(CASE WHEN (y + scored) IS NOT NULL THEN w END) AS sum_2,
+        CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_3,
+        fsum(w * average_precision_row) AS sum_4,
+        CAST(sum(CASE WHEN (y + p) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_5,
+        fsum(w * ((y * p) + ((1 - y) * (1 - p)))) AS sum_6,
+        fsum(CASE WHEN (y + p) IS NOT NULL THEN w END) AS sum_7,
+        fsum(w * ((y * p))) AS sum_8,
+        fsum(w * ((y * p) + ((1 - y) * p))) AS sum_9,
+        fsum(w * ((y * p) + (y * (1 - p)))) AS sum_10,
+        fsum(w * (((1 - y) * (1 - p)))) AS sum_11,
+        fsum(w * (((1 - y) * (1 - p)) + ((1 - y) * p))) AS sum_12,
+        fsum(w * (2 * (y * p))) AS sum_13,
+        fsum(w * (2 * (y * p) + ((1 - y) * p) + (y * (1 - p)))) AS sum_14,
+        fsum(w * (y * p)) AS sum_15,
+        fsum(w * ((1 - y) * (1 - p))) AS sum_16,
+        fsum(w * ((1 - y) * p)) AS sum_17,
+        fsum(w * (y * (1 - p))) AS sum_18,
+        fsum(w * (log_loss_term)) AS sum_19,
+        fsum(w * (brier_score_term)) AS sum_20,
+        fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_21
+    FROM cells
+    GROUP BY cells.chunk
+),
+chunks AS (
+    SELECT sums.*,
+        CAST((CASE WHEN sum_3 = 0 THEN (sum_1 / sum_2) END) AS DOUBLE) AS value_0,
+        CAST((CASE WHEN sum_3 = 0 THEN sum_4 END) AS DOUBLE) AS value_1,
+        CAST((sum_6 / nullif(sum_7, 0)) AS DOUBLE) AS value_2,
+        CAST((sum_8 / nullif(sum_9, 0)) AS DOUBLE) AS value_3,
+        CAST((sum_8 / nullif(sum_10, 0)) AS DOUBLE) AS value_4,
+        CAST((sum_11 / nullif(sum_12, 0)) AS DOUBLE) AS value_5,
+        CAST((sum_13 / nullif(sum_14, 0)) AS DOUBLE) AS value_6,
+        CAST(sum_15 AS DOUBLE) AS value_7,
+        CAST(sum_16 AS DOUBLE) AS value_8,
+        CAST(sum_17 AS DOUBLE) AS value_9,
+        CAST(sum_18 AS DOUBLE) AS value_10,
+        CAST((sum_19 / nullif(sum_2, 0)) AS DOUBLE) AS value_11,
+        CAST((sum_20 / nullif(sum_2, 0)) AS DOUBLE) AS value_12
+    FROM sums
+)
+SELECT chunk AS part, position, id AS identifier,
+    CASE WHEN isfinite(instances.value_0) THEN CAST(roc_auc_row AS DOUBLE) END AS roc_auc_contribution,
+    CASE WHEN isfinite(instances.value_1) THEN CAST(w * average_precision_row AS DOUBLE) END AS average_precision_contribution,
+    CASE WHEN isfinite(instances.value_2) THEN CAST(((y * p) + ((1 - y) * (1 - p))) AS DOUBLE) END AS accuracy_contribution,
+    CASE WHEN isfinite(instances.value_3) THEN CAST((CASE WHEN sum_9 = 0 THEN 0 * ((y * p)) ELSE ((y * p)) / nullif(((y * p) + ((1 - y) * p)), 0) END) AS DOUBLE) END AS precision_contribution,
+    CASE WHEN isfinite(instances.value_4) THEN CAST((CASE WHEN sum_10 = 0 THEN 0 * ((y * p)) ELSE ((y * p)) / nullif(((y * p) + (y * (1 - p))), 0) END) AS DOUBLE) END AS recall_contribution,
+    CASE WHEN isfinite(instances.value_5) THEN CAST((CASE WHEN sum_12 = 0 THEN 0 * (((1 - y) * (1 - p))) ELSE (((1 - y) * (1 - p))) / nullif((((1 - y) * (1 - p)) + ((1 - y) * p)), 0) END) AS DOUBLE) END AS specificity_contribution,
+    CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_14 = 0 THEN 0 * (2 * (y * p)) ELSE (2 * (y * p)) / nullif((2 * (y * p) + ((1 - y) * p) + (y * (1 - p))), 0) END) AS DOUBLE) END AS f1_contribution,
+    CASE WHEN isfinite(instances.value_7) THEN CAST((w * (y * p)) AS DOUBLE) END AS true_positive_contribution,
+    CASE WHEN isfinite(instances.value_8) THEN CAST((w * ((1 - y) * (1 - p))) AS DOUBLE) END AS true_negative_contribution,
+    CASE WHEN isfinite(instances.value_9) THEN CAST((w * ((1 - y) * p)) AS DOUBLE) END AS false_positive_contribution,
+    CASE WHEN isfinite(instances.value_10) THEN CAST((w * (y * (1 - p))) AS DOUBLE) END AS false_negative_contribution,
+    CASE WHEN isfinite(instances.value_11) THEN CAST((log_loss_term) AS DOUBLE) END AS log_loss_contribution,
+    CASE WHEN isfinite(instances.value_12) THEN CAST((brier_score_term) AS DOUBLE) END AS brier_score_contribution
+FROM (SELECT * FROM observations JOIN chunks USING (chunk)) AS instances;
+
+CREATE OR REPLACE MACRO apportion_regression_metrics(apportion_table) AS TABLE
+WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
+observations AS NOT MATERIALIZED (SELECT * FROM apportion_source),
+centres AS (
+    SELECT chunk,
+        least(greatest(avg((CASE WHEN (y - p) IS NOT NULL THEN (y) END)), min((CASE WHEN (y - p) IS NOT NULL THEN (y) END))), max((CASE WHEN (y - p) IS NOT NULL THEN (y) END))) AS centre_0,
+        least(greatest(avg((y - p)), min((y - p))), max((y - p))) AS centre_1
+    FROM observations
+    GROUP BY chunk
+),
+sums AS (
+    SELECT observations.chunk, count(*) AS n_rows,
+        any_value(centres.centre_0) AS centre_0,
+        any_value(centres.centre_1) AS centre_1,
+        count((y - p)) AS sum_0,
+        fsum((abs(y - p))) AS sum_1,
+        fsum((abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) AS sum_2,
+        fsum(((y - p) * (y - p))) AS sum_3,
+        fsum((pow(ln(1 + y) - ln(1 + p), 2))) AS sum_4,
+        count((CASE WHEN (y - p) IS NOT NULL THEN (y) END)) AS sum_5,
+        fsum(((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0)) AS sum_6,
+        fsum(((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0) * ((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0)) AS sum_7,
+        fsum(((y - p) - centre_1)) AS sum_8,
+        fsum(((y - p) - centre_1) * ((y - p) - centre_1)) AS sum_9
+    FROM observations
+    LEFT JOIN centres ON observations.chunk = centres.chunk
+    GROUP BY observations.chunk
+),
+chunks AS (
+    SELECT sums.*,
+        CAST((sum_1 / nullif(sum_0, 0)) AS DOUBLE) AS value_0,
+        CAST((sum_2 / nullif(sum_0, 0)) AS DOUBLE) AS value_1,
+        CAST((sum_3 / nullif(sum_0, 0)) AS DOUBLE) AS value_2,
+        CAST((sum_4 / nullif(sum_0, 0)) AS DOUBLE) AS value_3,
+        CAST(sqrt((sum_3 / nullif(sum_0, 0))) AS DOUBLE) AS value_4,
+        CAST(sqrt((sum_4 / nullif(sum_0, 0))) AS DOUBLE) AS value_5,
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_5 = 0 OR NOT isfinite(sum_3 + (sum_7 - sum_6 * sum_6 / sum_5)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_5) > 0 THEN 1 - sum_3 / (sum_7 - sum_6 * sum_6 / sum_5) WHEN sum_3 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_5 = 0 OR NOT isfinite((sum_9 - sum_8 * sum_8 / sum_5) + (sum_7 - sum_6 * sum_6 / sum_5)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_5) > 0 THEN 1 - (sum_9 - sum_8 * sum_8 / sum_5) / (sum_7 - sum_6 * sum_6 / sum_5) WHEN (sum_9 - sum_8 * sum_8 / sum_5) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
+    FROM sums
+)
+SELECT chunk AS part, unnest(range(8)) AS place,
+    unnest(['mae', 'mape', 'mse', 'msle', 'rmse', 'rmsle', 'r2', 'explained_variance']) AS metric,
+    unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7)]) AS value,
+    CAST(sum_0 AS BIGINT) AS rows_used
+FROM chunks;
+
+CREATE OR REPLACE MACRO apportion_regression_metrics_weighted(apportion_table) AS TABLE
+WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
+observations AS NOT MATERIALIZED (SELECT * FROM apportion_source),
+centres AS (
+    SELECT chunk,
+        least(greatest(avg((CASE WHEN (y - p) IS NOT NULL THEN (y) END)), min((CASE WHEN (y - p) IS NOT NULL THEN (y) END))), max((CASE WHEN (y - p) IS NOT NULL THEN (y) END))) AS centre_0,
+        least(greatest(avg((y - p)), min((y - p))), max((y - p))) AS centre_1
+    FROM observations WHERE w > 0
+    GROUP BY chunk
+),
+sums AS (
+    SELECT observations.chunk, count(*) AS n_rows,
+        any_value(centres.centre_0) AS centre_0,
+        any_value(centres.centre_1) AS centre_1,
+        count((y - p)) AS sum_0,
+        fsum(w * (abs(y - p))) AS sum_1,
+        fsum(CASE WHEN (y - p) IS NOT NULL THEN w END) AS sum_2,
+        fsum(w * (abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) AS sum_3,
+        fsum(w * ((y - p) * (y - p))) AS sum_4,
+        fsum(w * (pow(ln(1 + y) - ln(1 + p), 2))) AS sum_5,
+        fsum(CASE WHEN (CASE WHEN (y - p) IS NOT NULL THEN (y) END) IS NOT NULL THEN w END) AS sum_6,
+        fsum(w * ((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0)) AS sum_7,
+        fsum(w * ((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0) * ((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0)) AS sum_8,
+        fsum(w * ((y - p) - centre_1)) AS sum_9,
+        fsum(w * ((y - p) - centre_1) * ((y - p) - centre_1)) AS sum_10,
+        fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_11
+    FROM observations
+    LEFT JOIN centres ON observations.chunk = centres.chunk
+    GROUP BY observations.chunk
+),
+chunks AS (
+    SELECT sums.*,
+        CAST((sum_1 / nullif(sum_2, 0)) AS DOUBLE) AS value_0,
+        CAST((sum_3 / nullif(sum_2, 0)) AS DOUBLE) AS value_1,
+        CAST((sum_4 / nullif(sum_2, 0)) AS DOUBLE) AS value_2,
+        CAST((sum_5 / nullif(sum_2, 0)) AS DOUBLE) AS value_3,
+        CAST(sqrt((sum_4 / nullif(sum_2, 0))) AS DOUBLE) AS value_4,
+        CAST(sqrt((sum_5 / nullif(sum_2, 0))) AS DOUBLE) AS value_5,
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_6 = 0 OR NOT isfinite(sum_4 + (sum_8 - sum_7 * sum_7 / sum_6)) THEN NULL WHEN (sum_8 - sum_7 * sum_7 / sum_6) > 0 THEN 1 - sum_4 / (sum_8 - sum_7 * sum_7 / sum_6) WHEN sum_4 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_6 = 0 OR NOT isfinite((sum_10 - sum_9 * sum_9 / sum_6) + (sum_8 - sum_7 * sum_7 / sum_6)) THEN NULL WHEN (sum_8 - sum_7 * sum_7 / sum_6) > 0 THEN 1 - (sum_10 - sum_9 * sum_9 / sum_6) / (sum_8 - sum_7 * sum_7 / sum_6) WHEN (sum_10 - sum_9 * sum_9 / sum_6) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
+    FROM sums
+)
+SELECT chunk AS part, unnest(range(8)) AS place,
+    unnest(['mae', 'mape', 'mse', 'msle', 'rmse', 'rmsle', 'r2', 'explained_variance']) AS metric,
+    unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7)]) AS value,
+    CAST(sum_0 AS BIGINT) AS rows_used
+FROM chunks;
+
+CREATE OR REPLACE MACRO apportion_regression_contributions(apportion_table) AS TABLE
+WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
+observations AS NOT MATERIALIZED (SELECT * FROM apportion_source),
+centres AS (
+    SELECT chunk,
+        least(greatest(avg((CASE WHEN (y - p) IS NOT NULL THEN (y) END)), min((CASE WHEN (y - p) IS NOT NULL THEN (y) END))), max((CASE WHEN (y - p) IS NOT NULL THEN (y) END))) AS centre_0,
+        least(greatest(avg((y - p)), min((y - p))), max((y - p))) AS centre_1
+    FROM observations
+    GROUP BY chunk
+),
+sums AS (
+    SELECT observations.chunk, count(*) AS n_rows,
+        any_value(centres.centre_0) AS centre_0,
+        any_value(centres.centre_1) AS centre_1,
+        count((y - p)) AS sum_0,
+        fsum((abs(y - p))) AS sum_1,
+        fsum((abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) AS sum_2,
+        fsum(((y - p) * (y - p))) AS sum_3,
+        fsum((pow(ln(1 + y) - ln(1 + p), 2))) AS sum_4,
+        count((CASE WHEN (y - p) IS NOT NULL THEN (y) END)) AS sum_5,
+        fsum(((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0)) AS sum_6,
+        fsum(((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0) * ((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0)) AS sum_7,
+        fsum(((y - p) - centre_1)) AS sum_8,
+        fsum(((y - p) - centre_1) * ((y - p) - centre_1)) AS sum_9
+    FROM observations
+    LEFT JOIN centres ON observations.chunk = centres.chunk
+    GROUP BY observations.chunk
+),
+chunks AS (
+    SELECT sums.*,
+        CAST((sum_1 / nullif(sum_0, 0)) AS DOUBLE) AS value_0,
+        CAST((sum_2 / nullif(sum_0, 0)) AS DOUBLE) AS value_1,
+        CAST((sum_3 / nullif(sum_0, 0)) AS DOUBLE) AS value_2,
+        CAST((sum_4 / nullif(sum_0, 0)) AS DOUBLE) AS value_3,
+        CAST(sqrt((sum_3 / nullif(sum_0, 0))) AS DOUBLE) AS value_4,
+        CAST(sqrt((sum_4 / nullif(sum_0, 0))) AS DOUBLE) AS value_5,
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_5 = 0 OR NOT isfinite(sum_3 + (sum_7 - sum_6 * sum_6 / sum_5)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_5) > 0 THEN 1 - sum_3 / (sum_7 - sum_6 * sum_6 / sum_5) WHEN sum_3 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_5 = 0 OR NOT isfinite((sum_9 - sum_8 * sum_8 / sum_5) + (sum_7 - sum_6 * sum_6 / sum_5)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_5) > 0 THEN 1 - (sum_9 - sum_8 * sum_8 / sum_5) / (sum_7 - sum_6 * sum_6 / sum_5) WHEN (sum_9 - sum_8 * sum_8 / sum_5) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
+    FROM sums
+)
+SELECT chunk AS part, position, id AS identifier,
+    CASE WHEN isfinite(instances.value_0) THEN CAST((abs(y - p)) AS DOUBLE) END AS mae_contribution,
+    CASE WHEN isfinite(instances.value_1) THEN CAST((abs(y - p) / greatest(abs(y), 2.220446049250313e-16)) AS DOUBLE) END AS mape_contribution,
+    CASE WHEN isfinite(instances.value_2) THEN CAST(((y - p) * (y - p)) AS DOUBLE) END AS mse_contribution,
+    CASE WHEN isfinite(instances.value_3) THEN CAST((pow(ln(1 + y) - ln(1 + p), 2)) AS DOUBLE) END AS msle_contribution,
+    CASE WHEN isfinite(instances.value_4) THEN CAST(((y - p) * (y - p)) AS DOUBLE) END AS rmse_contribution,
+    CASE WHEN isfinite(instances.value_5) THEN CAST((pow(ln(1 + y) - ln(1 + p), 2)) AS DOUBLE) END AS rmsle_contribution,
+    CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_7 - sum_6 * sum_6 / sum_5) > 0 THEN 1 - ((y - p) * (y - p)) * sum_5 / (sum_7 - sum_6 * sum_6 / sum_5) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_5 = 0 OR NOT isfinite(sum_3 + (sum_7 - sum_6 * sum_6 / sum_5)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_5) > 0 THEN 1 - sum_3 / (sum_7 - sum_6 * sum_6 / sum_5) WHEN sum_3 > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS r2_contribution,
+    CASE WHEN isfinite(instances.value_7) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_7 - sum_6 * sum_6 / sum_5) > 0 THEN 1 - pow(((y - p) - centre_1) - sum_8 / sum_5, 2) * sum_5 / (sum_7 - sum_6 * sum_6 / sum_5) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_5 = 0 OR NOT isfinite((sum_9 - sum_8 * sum_8 / sum_5) + (sum_7 - sum_6 * sum_6 / sum_5)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_5) > 0 THEN 1 - (sum_9 - sum_8 * sum_8 / sum_5) / (sum_7 - sum_6 * sum_6 / sum_5) WHEN (sum_9 - sum_8 * sum_8 / sum_5) > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS explained_variance_contribution
+FROM (SELECT * FROM observations JOIN chunks USING (chunk)) AS instances;
+
+CREATE OR REPLACE MACRO apportion_regression_contributions_weighted(apportion_table) AS TABLE
+WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
+observations AS NOT MATERIALIZED (SELECT * FROM apportion_source),
+centres AS (
+    SELECT chunk,
+        least(greatest(avg((CASE WHEN (y - p) IS NOT NULL THEN (y) END)), min((CASE WHEN (y - p) IS NOT NULL THEN (y) END))), max((CASE WHEN (y - p) IS NOT NULL THEN (y) END))) AS centre_0,
+        least(greatest(avg((y - p)), min((y - p))), max((y - p))) AS centre_1
+    FROM observations WHERE w > 0
+    GROUP BY chunk
+),
+sums AS (
+    SELECT observations.chunk, count(*) AS n_rows,
+        any_value(centres.centre_0) AS centre_0,
+        any_value(centres.centre_1) AS centre_1,
+        count((y - p)) AS sum_0,
+        fsum(w * (abs(y - p))) AS sum_1,
+        fsum(CASE WHEN (y - p) IS NOT NULL THEN w END) AS sum_2,
+        fsum(w * (abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) AS sum_3,
+        fsum(w * ((y - p) * (y - p))) AS sum_4,
+        fsum(w * (pow(ln(1 + y) - ln(1 + p), 2))) AS sum_5,
+        fsum(CASE WHEN (CASE WHEN (y - p) IS NOT NULL THEN (y) END) IS NOT NULL THEN w END) AS sum_6,
+        fsum(w * ((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0)) AS sum_7,
+        fsum(w * ((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0) * ((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0)) AS sum_8,
+        fsum(w * ((y - p) - centre_1)) AS sum_9,
+        fsum(w * ((y - p) - centre_1) * ((y - p) - centre_1)) AS sum_10,
+        fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_11
+    FROM observations
+    LEFT JOIN centres ON observations.chunk = centres.chunk
+    GROUP BY observations.chunk
+),
+chunks AS (
+    SELECT sums.*,
+        CAST((sum_1 / nullif(sum_2, 0)) AS DOUBLE) AS value_0,
+        CAST((sum_3 / nullif(sum_2, 0)) AS DOUBLE) AS value_1,
+        CAST((sum_4 / nullif(sum_2, 0)) AS DOUBLE) AS value_2,
+        CAST((sum_5 / nullif(sum_2, 0)) AS DOUBLE) AS value_3,
+        CAST(sqrt((sum_4 / nullif(sum_2, 0))) AS DOUBLE) AS value_4,
+        CAST(sqrt((sum_5 / nullif(sum_2, 0))) AS DOUBLE) AS value_5,
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_6 = 0 OR NOT isfinite(sum_4 + (sum_8 - sum_7 * sum_7 / sum_6)) THEN NULL WHEN (sum_8 - sum_7 * sum_7 / sum_6) > 0 THEN 1 - sum_4 / (sum_8 - sum_7 * sum_7 / sum_6) WHEN sum_4 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_6 = 0 OR NOT isfinite((sum_10 - sum_9 * sum_9 / sum_6) + (sum_8 - sum_7 * sum_7 / sum_6)) THEN NULL WHEN (sum_8 - sum_7 * sum_7 / sum_6) > 0 THEN 1 - (sum_10 - sum_9 * sum_9 / sum_6) / (sum_8 - sum_7 * sum_7 / sum_6) WHEN (sum_10 - sum_9 * sum_9 / sum_6) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
+    FROM sums
+)
+SELECT chunk AS part, position, id AS identifier,
+    CASE WHEN isfinite(instances.value_0) THEN CAST((abs(y - p)) AS DOUBLE) END AS mae_contribution,
+    CASE WHEN isfinite(instances.value_1) THEN CAST((abs(y - p) / greatest(abs(y), 2.220446049250313e-16)) AS DOUBLE) END AS mape_contribution,
+    CASE WHEN isfinite(instances.value_2) THEN CAST(((y - p) * (y - p)) AS DOUBLE) END AS mse_contribution,
+    CASE WHEN isfinite(instances.value_3) THEN CAST((pow(ln(1 + y) - ln(1 + p), 2)) AS DOUBLE) END AS msle_contribution,
+    CASE WHEN isfinite(instances.value_4) THEN CAST(((y - p) * (y - p)) AS DOUBLE) END AS rmse_contribution,
+    CASE WHEN isfinite(instances.value_5) THEN CAST((pow(ln(1 + y) - ln(1 + p), 2)) AS DOUBLE) END AS rmsle_contribution,
+    CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_8 - sum_7 * sum_7 / sum_6) > 0 THEN 1 - ((y - p) * (y - p)) * sum_6 / (sum_8 - sum_7 * sum_7 / sum_6) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_6 = 0 OR NOT isfinite(sum_4 + (sum_8 - sum_7 * sum_7 / sum_6)) THEN NULL WHEN (sum_8 - sum_7 * sum_7 / sum_6) > 0 THEN 1 - sum_4 / (sum_8 - sum_7 * sum_7 / sum_6) WHEN sum_4 > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS r2_contribution,
+    CASE WHEN isfinite(instances.value_7) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_8 - sum_7 * sum_7 / sum_6) > 0 THEN 1 - pow(((y - p) - centre_1) - sum_9 / sum_6, 2) * sum_6 / (sum_8 - sum_7 * sum_7 / sum_6) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_6 = 0 OR NOT isfinite((sum_10 - sum_9 * sum_9 / sum_6) + (sum_8 - sum_7 * sum_7 / sum_6)) THEN NULL WHEN (sum_8 - sum_7 * sum_7 / sum_6) > 0 THEN 1 - (sum_10 - sum_9 * sum_9 / sum_6) / (sum_8 - sum_7 * sum_7 / sum_6) WHEN (sum_10 - sum_9 * sum_9 / sum_6) > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS explained_variance_contribution
+FROM (SELECT * FROM observations JOIN chunks USING (chunk)) AS instances;
+
+CREATE OR REPLACE MACRO apportion_multiclass_metrics(apportion_table) AS TABLE
+WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
+derived AS NOT MATERIALIZED (
+    SELECT *,
+        CAST(isfinite((score_1)) AS TINYINT) AS scored,
+        CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE (y * -ln(CASE WHEN score_1 < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE score_1 END)) END AS log_loss_term,
+        CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
+    FROM apportion_source
+),
+observations AS NOT MATERIALIZED (SELECT * FROM derived),
+cells AS (
+    SELECT chunk, y, p, scored, count(*) AS n,
+        avg(log_loss_term) AS log_loss_term,
+        avg(brier_score_term) AS brier_score_term,
+        count(*) AS w2, CAST(count(*) AS DOUBLE) AS w
+    FROM observations
+    GROUP BY chunk, y, p, scored
+),
+sums AS (
+    SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
+        CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
+        CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_1,
+        CAST(sum(CASE WHEN (y + p) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_2,
+        fsum(w * ((y * p))) AS sum_3,
+        fsum(w * ((y * p) + ((1 - y) * p))) AS sum_4,
+        fsum(w * ((y * p) + (y * (1 - p)))) AS sum_5,
+        fsum(w * (((1 - y) * (1 - p)))) AS sum_6,
+        fsum(w * (((1 - y) * (1 - p)) + ((1 - y) * p))) AS sum_7,
+        fsum(w * (2 * (y * p))) AS sum_8,
+        fsum(w * (2 * (y * p) + ((1 - y) * p) + (y * (1 - p)))) AS sum_9,
+        fsum(w * (log_loss_term)) AS sum_10,
+        fsum(w * (brier_score_term)) AS sum_11
+    FROM cells
+    GROUP BY cells.chunk
+),
+ranks_by_class AS (
+    SELECT chunk,
+        sum(t_0) AS positive_0, sum((1 - t_0)) AS negative_0,
+        sum((positive_above_0 - t_0 * weight_above_0)) AS total_roc_auc_0,
+        sum((t_0 * positive_above_0 / nullif(weight_above_0, 0))) AS total_average_precision_0
+    FROM (
+        SELECT *,
+            CAST(sum(t_0) OVER by_score AS DOUBLE) AS positive_above_0,
+            round(cume_dist() OVER by_score * count(*) OVER whole) AS weight_above_0
+        FROM (
+            SELECT chunk, score_1 AS s, y AS t_0
+            FROM observations
+            WHERE scored = 1 AND (y + scored) IS NOT NULL
+        )
+        WINDOW whole AS (PARTITION BY chunk), by_score AS (PARTITION BY chunk ORDER BY s DESC)
+    )
+    GROUP BY chunk
+),
+ranks AS (
+    SELECT chunk,
+        avg(coalesce(CASE WHEN positive_0 > 0 AND negative_0 > 0
+            THEN (0.5 + total_roc_auc_0 / nullif(2 * positive_0 * negative_0, 0)) END, CAST('NaN' AS DOUBLE))) AS roc_auc_0,
+        avg(coalesce(CASE WHEN positive_0 > 0 AND negative_0 > 0
+            THEN (total_average_precision_0 / nullif(positive_0, 0)) END, CAST('NaN' AS DOUBLE))) AS average_precision_0
+    FROM ranks_by_class
+    GROUP BY chunk
+),
+chunks AS (
+    SELECT sums.*, ranks.* EXCLUDE (chunk),
+        CAST((CASE WHEN sum_1 = 0 THEN roc_auc_0 END) AS DOUBLE) AS value_0,
+        CAST((CASE WHEN sum_1 = 0 THEN average_precision_0 END) AS DOUBLE) AS value_1,
+        CAST((sum_3 / nullif(sum_2, 0)) AS DOUBLE) AS value_2,
+        CAST((CASE WHEN sum_4 = 0 THEN 0 * sum_3 ELSE sum_3 / sum_4 END) AS DOUBLE) AS value_3,
+        CAST((CASE WHEN sum_5 = 0 THEN 0 * sum_3 ELSE sum_3 / sum_5 END) AS DOUBLE) AS value_4,
+        CAST((sum_6 / nullif(sum_7, 0)) AS DOUBLE) AS value_5,
+        CAST((CASE WHEN sum_9 = 0 THEN 0 * sum_8 ELSE sum_8 / sum_9 END) AS DOUBLE) AS value_6,
+        CAST((sum_10 / nullif(sum_0, 0)) AS DOUBLE) AS value_7,
+        CAST((sum_11 / nullif(sum_0, 0)) AS DOUBLE) AS value_8
+    FROM sums
+    LEFT JOIN ranks ON sums.chunk = ranks.chunk
+)
+SELECT chunk AS part, unnest(range(9)) AS place,
+    unnest(['roc_auc', 'average_precision', 'accuracy', 'precision', 'recall', 'specificity', 'f1', 'log_loss', 'brier_score']) AS metric,
+    unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7), apportion_finite(value_8)]) AS value,
+    unnest([CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT)]) AS rows_used
+FROM chunks;
+
+CREATE OR REPLACE MACRO apportion_multiclass_metrics_weighted(apportion_table) AS TABLE
+WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
+derived AS NOT MATERIALIZED (
+    SELECT *,
+        CAST(isfinite((score_1)) AS TINYINT) AS scored,
+        CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE (y * -ln(CASE WHEN score_1 < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE score_1 END)) END AS log_loss_term,
+        CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
+    FROM apportion_source
+),
+observations AS NOT MATERIALIZED (SELECT * FROM derived),
+cells AS (
+    SELECT chunk, y, p, scored, count(*) AS n,
+        sum(w * log_loss_term) / nullif(sum(w), 0) AS log_loss_term,
+        sum(w * brier_score_term) / nullif(sum(w), 0) AS brier_score_term,
+        sum(w * w) AS w2, fsum(w) AS w
+    FROM observations
+    GROUP BY chunk, y, p, scored
+),
+sums AS (
+    SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
+        CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
+        CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_1,
+        CAST(sum(CASE WHEN (y + p) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_2,
+        fsum(w * ((y * p))) AS sum_3,
+        fsum(CASE WHEN (y + p) IS NOT NULL THEN w END) AS sum_4,
+        fsum(w * ((y * p) + ((1 - y) * p))) AS sum_5,
+        fsum(w * ((y * p) + (y * (1 - p)))) AS sum_6,
+        fsum(w * (((1 - y) * (1 - p)))) AS sum_7,
+        fsum(w * (((1 - y) * (1 - p)) + ((1 - y) * p))) AS sum_8,
+        fsum(w * (2 * (y * p))) AS sum_9,
+        fsum(w * (2 * (y * p) + ((1 - y) * p) + (y * (1 - p)))) AS sum_10,
+        fsum(w * (log_loss_term)) AS sum_11,
+        fsum(CASE WHEN (y + scored) IS NOT NULL THEN w END) AS sum_12,
+        fsum(w * (brier_score_term)) AS sum_13,
+        fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_14
+    FROM cells
+    GROUP BY cells.chunk
+),
+ranks_by_class AS (
+    SELECT chunk,
+        sum(w * t_0) AS positive_0, sum(w * (1 - t_0)) AS negative_0,
+        sum(w * (positive_above_0 - t_0 * weight_above_0)) AS total_roc_auc_0,
+        sum(w * (t_0 * positive_above_0 / nullif(weight_above_0, 0))) AS total_average_precision_0
+    FROM (
+        SELECT *,
+            sum(w * t_0) OVER by_score AS positive_above_0,
+            sum(w) OVER by_score AS weight_above_0
+        FROM (
+            SELECT chunk, w, score_1 AS s, y AS t_0
+            FROM observations
+            WHERE scored = 1 AND (y + scored) IS NOT NULL
+        )
+        WINDOW whole AS (PARTITION BY chunk), by_score AS (PARTITION BY chunk ORDER BY s DESC)
+    )
+    GROUP BY chunk
+),
+ranks AS (
+    SELECT chunk,
+        avg(coalesce(CASE WHEN positive_0 > 0 AND negative_0 > 0
+            THEN (0.5 + total_roc_auc_0 / nullif(2 * positive_0 * negative_0, 0)) END, CAST('NaN' AS DOUBLE))) AS roc_auc_0,
+        avg(coalesce(CASE WHEN positive_0 > 0 AND negative_0 > 0
+            THEN (total_average_precision_0 / nullif(positive_0, 0)) END, CAST('NaN' AS DOUBLE))) AS average_precision_0
+    FROM ranks_by_class
+    GROUP BY chunk
+),
+chunks AS (
+    SELECT sums.*, ranks.* EXCLUDE (chunk),
+        CAST((CASE WHEN sum_1 = 0 THEN roc_auc_0 END) AS DOUBLE) AS value_0,
+        CAST((CASE WHEN sum_1 = 0 THEN average_precision_0 END) AS DOUBLE) AS value_1,
+        CAST((sum_3 / nullif(sum_4, 0)) AS DOUBLE) AS value_2,
+        CAST((CASE WHEN sum_5 = 0 THEN 0 * sum_3 ELSE sum_3 / sum_5 END) AS DOUBLE) AS value_3,
+        CAST((CASE WHEN sum_6 = 0 THEN 0 * sum_3 ELSE sum_3 / sum_6 END) AS DOUBLE) AS value_4,
+        CAST((sum_7 / nullif(sum_8, 0)) AS DOUBLE) AS value_5,
+        CAST((CASE WHEN sum_10 = 0 THEN 0 * sum_9 ELSE sum_9 / sum_10 END) AS DOUBLE) AS value_6,
+        CAST((sum_11 / nullif(sum_12, 0)) AS DOUBLE) AS value_7,
+        CAST((sum_13 / nullif(sum_12, 0)) AS DOUBLE) AS value_8
+    FROM sums
+    LEFT JOIN ranks ON sums.chunk = ranks.chunk
+)
+SELECT chunk AS part, unnest(range(9)) AS place,
+    unnest(['roc_auc', 'average_precision', 'accuracy', 'precision', 'recall', 'specificity', 'f1', 'log_loss', 'brier_score']) AS metric,
+    unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7), apportion_finite(value_8)]) AS value,
+    unnest([CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT)]) AS rows_used
+FROM chunks;
+
+CREATE OR REPLACE MACRO apportion_multiclass_contributions(apportion_table) AS TABLE
+WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
+derived AS NOT MATERIALIZED (
+    SELECT *,
+        CAST(isfinite((score_1)) AS TINYINT) AS scored,
+        CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE (y * -ln(CASE WHEN score_1 < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE score_1 END)) END AS log_loss_term,
+        CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
+    FROM apportion_source
+),
+ranked AS NOT MATERIALIZED (
+    SELECT * EXCLUDE (t, positive, negative, positive_above, weight_above, beaten, beaten_by, s, precision_at, penalty),
+        CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN t * beaten + (1 - t) * beaten_by END AS roc_auc_row,
+        CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) END AS average_precision_row
+    FROM (
+        SELECT *, coalesce(positive_above / nullif(weight_above, 0), 0) AS precision_at,
+            CAST(sum(CAST(t / nullif(weight_above, 0) * 4611686018427387904e0 AS BIGINT)) OVER from_below AS DOUBLE) / 4611686018427387904e0 AS penalty
+        FROM (
+            SELECT * EXCLUDE (positive_tied, weight_tied),
+                (positive_above - positive_tied / 2) / nullif(positive, 0) AS beaten_by,
+                1 - (weight_above - weight_tied / 2 - positive_above + positive_tied / 2) / nullif(negative, 0) AS beaten
+            FROM (
+                SELECT *,
+                    CAST(sum(t) OVER whole AS DOUBLE) AS positive,
+                    CAST(sum((1 - t)) OVER whole AS DOUBLE) AS negative,
+                    CAST(sum(t) OVER by_score AS DOUBLE) AS positive_above,
+                    CAST(sum(t) OVER tied AS DOUBLE) AS positive_tied,
+                    CAST(round(cume_dist() OVER by_score * count(*) OVER whole) AS BIGINT) AS weight_above,
+                    round(cume_dist() OVER by_score * count(*) OVER whole) - rank() OVER by_score + 1 AS weight_tied
+                FROM (
+                    SELECT *, CASE WHEN scored = 1 THEN y END AS t,
+                        CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
+                    FROM derived
+                )
+                WINDOW whole AS (PARTITION BY chunk),
+                    by_score AS (PARTITION BY chunk ORDER BY s DESC NULLS LAST),
+                    tied AS (by_score RANGE CURRENT ROW)
+            )
+        )
+        WINDOW from_below AS (PARTITION BY chunk ORDER BY weight_above DESC)
+    )
+),
+observations AS (SELECT * FROM ranked),
+cells AS (
+    SELECT chunk, y, p, scored, count(*) AS n,
+        avg(log_loss_term) AS log_loss_term,
+        avg(brier_score_term) AS brier_score_term,
+        avg(roc_auc_row) AS roc_auc_row,
+        avg(average_precision_row) AS average_precision_row,
+        count(*) AS w2, CAST(count(*) AS DOUBLE) AS w
+    FROM observations
+    GROUP BY chunk, y, p, scored
+),
+sums AS (
+    SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
+        CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
+        fsum(w * roc_auc_row) AS sum_1,
+        CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_2,
+        fsum(w * average_precision_row) AS sum_3,
+        CAST(sum(CASE WHEN (y + p) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_4,
+        fsum(w * ((y * p))) AS sum_5,
+        fsum(w * ((y * p) + ((1 - y) * p))) AS sum_6,
+        fsum(w * ((y * p) + (y * (1 - p)))) AS sum_7,
+        fsum(w * (((1 - y) * (1 - p)))) AS sum_8,
+        fsum(w * (((1 - y) * (1 - p)) + ((1 - y) * p))) AS sum_9,
+        fsum(w * (2 * (y * p))) AS sum_10,
+        fsum(w * (2 * (y * p) + ((1 - y) * p) + (y * (1 - p)))) AS sum_11,
+        fsum(w * (log_loss_term)) AS sum_12,
+        fsum(w * (brier_score_term)) AS sum_13
+    FROM cells
+    GROUP BY cells.chunk
+),
+chunks AS (
+    SELECT sums.*,
+        CAST((CASE WHEN sum_2 = 0 THEN (sum_1 / sum_0) END) AS DOUBLE) AS value_0,
+        CAST((CASE WHEN sum_2 = 0 THEN sum_3 END) AS DOUBLE) AS value_1,
+        CAST((sum_5 / nullif(sum_4, 0)) AS DOUBLE) AS value_2,
+        CAST((CASE WHEN sum_6 = 0 THEN 0 * sum_5 ELSE sum_5 / sum_6 END) AS DOUBLE) AS value_3,
+        CAST((CASE WHEN sum_7 = 0 THEN 0 * sum_5 ELSE sum_5 / sum_7 END) AS DOUBLE) AS value_4,
+        CAST((sum_8 / nullif(sum_9, 0)) AS DOUBLE) AS value_5,
+        CAST((CASE WHEN sum_11 = 0 THEN 0 * sum_10 ELSE sum_10 / sum_11 END) AS DOUBLE) AS value_6,
+        CAST((sum_12 / nullif(sum_0, 0)) AS DOUBLE) AS value_7,
+        CAST((sum_13 / nullif(sum_0, 0)) AS DOUBLE) AS value_8
+    FROM sums
+)
+SELECT chunk AS part, position, id AS identifier,
+    CASE WHEN isfinite(instances.value_0) THEN CAST(roc_auc_row AS DOUBLE) END AS roc_auc_contribution,
+    CASE WHEN isfinite(instances.value_1) THEN CAST(average_precision_row AS DOUBLE) END AS average_precision_contribution,
+    CASE WHEN isfinite(instances.value_2) THEN CAST(((y * p)) AS DOUBLE) END AS accuracy_contribution,
+    CASE WHEN isfinite(instances.value_3) THEN CAST((CASE WHEN sum_6 = 0 THEN 0 * (((y * p))) ELSE (((y * p))) / sum_6 END) AS DOUBLE) END AS precision_contribution,
+    CASE WHEN isfinite(instances.value_4) THEN CAST((CASE WHEN sum_7 = 0 THEN 0 * (((y * p))) ELSE (((y * p))) / sum_7 END) AS DOUBLE) END AS recall_contribution,
+    CASE WHEN isfinite(instances.value_5) THEN CAST((((((1 - y) * (1 - p)))) / nullif(sum_9, 0)) AS DOUBLE) END AS specificity_contribution,
+    CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_11 = 0 THEN 0 * ((2 * (y * p))) ELSE ((2 * (y * p))) / sum_11 END) AS DOUBLE) END AS f1_contribution,
+    CASE WHEN isfinite(instances.value_7) THEN CAST((log_loss_term) AS DOUBLE) END AS log_loss_contribution,
+    CASE WHEN isfinite(instances.value_8) THEN CAST((brier_score_term) AS DOUBLE) END AS brier_score_contribution
+FROM (SELECT * FROM observations JOIN chunks USING (chunk)) AS instances;
+
+CREATE OR REPLACE MACRO apportion_multiclass_contributions_weighted(apportion_table) AS TABLE
+WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
+derived AS NOT MATERIALIZED (
+    SELECT *,
+        CAST(isfinite((score_1)) AS TINYINT) AS scored,
+        CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE (y * -ln(CASE WHEN score_1 < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE score_1 END)) END AS log_loss_term,
+        CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
+    FROM apportion_source
+),
+ranked AS NOT MATERIALIZED (
+    SELECT * EXCLUDE (t, positive, negative, positive_above, weight_above, beaten, beaten_by, s, precision_at, penalty),
+        CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN t * beaten + (1 - t) * beaten_by END AS roc_auc_row,
+        CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) END AS average_precision_row
+    FROM (
+        SELECT *, coalesce(positive_above / nullif(weight_above, 0), 0) AS precision_at,
+            sum(w * t / nullif(weight_above, 0)) OVER from_below AS penalty
+        FROM (
+            SELECT * EXCLUDE (positive_tied, weight_tied),
+                (positive_above - positive_tied / 2) / nullif(positive, 0) AS beaten_by,
+                1 - (weight_above - weight_tied / 2 - positive_above + positive_tied / 2) / nullif(negative, 0) AS beaten
+            FROM (
+                SELECT *,
+                    sum(w * t) OVER whole AS positive,
+                    sum(w * (1 - t)) OVER whole AS negative,
+                    sum(w * t) OVER by_score AS positive_above,
+                    sum(w * t) OVER tied AS positive_tied,
+                    sum(w) OVER by_score AS weight_above,
+                    sum(w) OVER tied AS weight_tied
+                FROM (
+                    SELECT *, CASE WHEN scored = 1 THEN y END AS t,
+                        CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
+                    FROM derived
+                )
+                WINDOW whole AS (PARTITION BY chunk),
+                    by_score AS (PARTITION BY chunk ORDER BY s DESC NULLS LAST),
+                    tied AS (by_score RANGE CURRENT ROW)
+            )
+        )
+        WINDOW from_below AS (PARTITION BY chunk ORDER BY s ASC)
+    )
+),
+observations AS (SELECT * FROM ranked),
+cells AS (
+    SELECT chunk, y, p, scored, count(*) AS n,
+        sum(w * log_loss_term) / nullif(sum(w), 0) AS log_loss_term,
+        sum(w * brier_score_term) / nullif(sum(w), 0) AS brier_score_term,
+        sum(w * roc_auc_row) / nullif(sum(w), 0) AS roc_auc_row,
+        sum(w * average_precision_row) / nullif(sum(w), 0) AS average_precision_row,
+        sum(w * w) AS w2, fsum(w) AS w
+    FROM observations
+    GROUP BY chunk, y, p, scored
+),
+sums AS (
+    SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
+        CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
+        fsum(w * roc_auc_row) AS sum_1,
+        fsum(CASE WHEN (y + scored) IS NOT NULL THEN w END) AS sum_2,
+        CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_3,
+        fsum(w * average_precision_row) AS sum_4,
+        CAST(sum(CASE WHEN (y + p) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_5,
+        fsum(w * ((y * p))) AS sum_6,
+        fsum(CASE WHEN (y + p) IS NOT NULL THEN w END) AS sum_7,
+        fsum(w * ((y * p) + ((1 - y) * p))) AS sum_8,
+        fsum(w * ((y * p) + (y * (1 - p)))) AS sum_9,
+        fsum(w * (((1 - y) * (1 - p)))) AS sum_10,
+        fsum(w * (((1 - y) * (1 - p)) + ((1 - y) * p))) AS sum_11,
+        fsum(w * (2 * (y * p))) AS sum_12,
+        fsum(w * (2 * (y * p) + ((1 - y) * p) + (y * (1 - p)))) AS sum_13,
+        fsum(w * (log_loss_term)) AS sum_14,
+        fsum(w * (brier_score_term)) AS sum_15,
+        fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_16
+    FROM cells
+    GROUP BY cells.chunk
+),
+chunks AS (
+    SELECT sums.*,
+        CAST((CASE WHEN sum_3 = 0 THEN (sum_1 / sum_2) END) AS DOUBLE) AS value_0,
+        CAST((CASE WHEN sum_3 = 0 THEN sum_4 END) AS DOUBLE) AS value_1,
+        CAST((sum_6 / nullif(sum_7, 0)) AS DOUBLE) AS value_2,
+        CAST((CASE WHEN sum_8 = 0 THEN 0 * sum_6 ELSE sum_6 / sum_8 END) AS DOUBLE) AS value_3,
+        CAST((CASE WHEN sum_9 = 0 THEN 0 * sum_6 ELSE sum_6 / sum_9 END) AS DOUBLE) AS value_4,
+        CAST((sum_10 / nullif(sum_11, 0)) AS DOUBLE) AS value_5,
+        CAST((CASE WHEN sum_13 = 0 THEN 0 * sum_12 ELSE sum_12 / sum_13 END) AS DOUBLE) AS value_6,
+        CAST((sum_14 / nullif(sum_2, 0)) AS DOUBLE) AS value_7,
+        CAST((sum_15 / nullif(sum_2, 0)) AS DOUBLE) AS value_8
+    FROM sums
+)
+SELECT chunk AS part, position, id AS identifier,
+    CASE WHEN isfinite(instances.value_0) THEN CAST(roc_auc_row AS DOUBLE) END AS roc_auc_contribution,
+    CASE WHEN isfinite(instances.value_1) THEN CAST(w * average_precision_row AS DOUBLE) END AS average_precision_contribution,
+    CASE WHEN isfinite(instances.value_2) THEN CAST(((y * p)) AS DOUBLE) END AS accuracy_contribution,
+    CASE WHEN isfinite(instances.value_3) THEN CAST((CASE WHEN sum_8 = 0 THEN 0 * (w * ((y * p))) ELSE (w * ((y * p))) / sum_8 END) AS DOUBLE) END AS precision_contribution,
+    CASE WHEN isfinite(instances.value_4) THEN CAST((CASE WHEN sum_9 = 0 THEN 0 * (w * ((y * p))) ELSE (w * ((y * p))) / sum_9 END) AS DOUBLE) END AS recall_contribution,
+    CASE WHEN isfinite(instances.value_5) THEN CAST(((w * (((1 - y) * (1 - p)))) / nullif(sum_11, 0)) AS DOUBLE) END AS specificity_contribution,
+    CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_13 = 0 THEN 0 * (w * (2 * (y * p))) ELSE (w * (2 * (y * p))) / sum_13 END) AS DOUBLE) END AS f1_contribution,
+    CASE WHEN isfinite(instances.value_7) THEN CAST((log_loss_term) AS DOUBLE) END AS log_loss_contribution,
+    CASE WHEN isfinite(instances.value_8) THEN CAST((brier_score_term) AS DOUBLE) END AS brier_score_contribution
+FROM (SELECT * FROM observations JOIN chunks USING (chunk)) AS instances;
+
+CREATE OR REPLACE MACRO classification_metrics(source, y_true, y_pred, chunk := NULL, segment := NULL, sample_weight := NULL, y_score := NULL, pos_label := NULL) AS TABLE
+WITH apportion_input AS NOT MATERIALIZED (
+    SELECT chunk AS apportion_chunk, segment AS apportion_segment, y_true AS apportion_true, y_pred AS apportion_predicted,
+        apportion_number(y_score) AS apportion_score,
+        sample_weight AS apportion_weight, typeof(sample_weight) <> typeof(NULL) AS apportion_weighted
+    FROM query_table(source)
+),
+apportion_census AS (SELECT DISTINCT apportion_chunk, apportion_segment, apportion_true, apportion_predicted FROM apportion_input),
+apportion_parts AS (
+    SELECT *, CAST(row_number() OVER () AS INTEGER) AS apportion_part
+    FROM (SELECT DISTINCT apportion_chunk, apportion_segment FROM apportion_census)
+    WHERE (SELECT apportion_two_labels(apportion_true, apportion_predicted, pos_label) FROM apportion_census)
+),
+apportion_numbered AS NOT MATERIALIZED (
+    SELECT apportion_input.*, apportion_part FROM apportion_input LEFT JOIN apportion_parts
+        ON apportion_input.apportion_chunk IS NOT DISTINCT FROM apportion_parts.apportion_chunk
+        AND apportion_input.apportion_segment IS NOT DISTINCT FROM apportion_parts.apportion_segment
+),
+apportion_rows AS NOT MATERIALIZED (
+    SELECT *, apportion_binary(apportion_true, pos_label) AS y, apportion_binary(apportion_predicted, pos_label) AS p, apportion_score AS score_1
+    FROM apportion_numbered
+),
+apportion_plain_rows AS NOT MATERIALIZED (
+    SELECT apportion_part AS chunk, y, p, score_1
+    FROM apportion_rows WHERE NOT apportion_weighted
+),
+apportion_weighted_rows AS NOT MATERIALIZED (
+    SELECT apportion_part AS chunk, y, p, score_1, apportion_weight(apportion_weight) AS w
+    FROM apportion_rows WHERE apportion_weighted
+),
+apportion_found AS (
+    FROM apportion_classification_metrics('apportion_plain_rows') UNION ALL FROM apportion_classification_metrics_weighted('apportion_weighted_rows')
+)
+SELECT apportion_chunk AS chunk, apportion_segment AS segment, metric, value, rows_used
+FROM apportion_found JOIN apportion_parts ON part = apportion_part
+ORDER BY 1 ASC NULLS LAST, 2 ASC NULLS LAST, place ASC;
+
+CREATE OR REPLACE MACRO classification_contributions(source, y_true, y_pred, chunk := NULL, segment := NULL, sample_weight := NULL, id := NULL, y_score := NULL, pos_label := NULL) AS TABLE
+WITH apportion_input AS NOT MATERIALIZED (
+    SELECT chunk AS apportion_chunk, segment AS apportion_segment, y_true AS apportion_true, y_pred AS apportion_predicted,
+        id AS apportion_id, row_number() OVER () - 1 AS apportion_position,
+        apportion_number(y_score) AS apportion_score,
+        sample_weight AS apportion_weight, typeof(sample_weight) <> typeof(NULL) AS apportion_weighted
+    FROM query_table(source)
+),
+apportion_census AS (SELECT DISTINCT apportion_chunk, apportion_segment, apportion_true, apportion_predicted FROM apportion_input),
+apportion_parts AS (
+    SELECT *, CAST(row_number() OVER () AS INTEGER) AS apportion_part
+    FROM (SELECT DISTINCT apportion_chunk, apportion_segment FROM apportion_census)
+    WHERE (SELECT apportion_two_labels(apportion_true, apportion_predicted, pos_label) FROM apportion_census)
+),
+apportion_numbered AS NOT MATERIALIZED (
+    SELECT apportion_input.*, apportion_part FROM apportion_input LEFT JOIN apportion_parts
+        ON apportion_input.apportion_chunk IS NOT DISTINCT FROM apportion_parts.apportion_chunk
+        AND apportion_input.apportion_segment IS NOT DISTINCT FROM apportion_parts.apportion_segment
+),
+apportion_rows AS NOT MATERIALIZED (
+    SELECT *, apportion_binary(apportion_true, pos_label) AS y, apportion_binary(apportion_predicted, pos_label) AS p, apportion_score AS score_1
+    FROM apportion_numbered
+),
+apportion_plain_rows AS NOT MATERIALIZED (
+    SELECT apportion_part AS chunk, y, p, score_1, apportion_id AS id, apportion_position AS position
+    FROM apportion_rows WHERE NOT apportion_weighted
+),
+apportion_weighted_rows AS NOT MATERIALIZED (
+    SELECT apportion_part AS chunk, y, p, score_1, apportion_id AS id, apportion_position AS position, apportion_weight(apportion_weight) AS w
+    FROM apportion_rows WHERE apportion_weighted
+),
+apportion_found AS (
+    FROM apportion_classification_contributions('apportion_plain_rows') UNION ALL FROM apportion_classification_contributions_weighted('apportion_weighted_rows')
+)
+SELECT identifier AS id, position AS row_index, apportion_chunk AS chunk, apportion_segment AS segment, roc_auc_contribution, average_precision_contribution, accuracy_contribution, precision_contribution, recall_contribution, specificity_contribution, f1_contribution, true_positive_contribution, true_negative_contribution, false_positive_contribution, false_negative_contribution, log_loss_contribution, brier_score_contribution
+FROM apportion_found JOIN apportion_parts ON part = apportion_part;
+
+CREATE OR REPLACE MACRO regression_metrics(source, y_true, y_pred, chunk := NULL, segment := NULL, sample_weight := NULL) AS TABLE
+WITH apportion_input AS NOT MATERIALIZED (
+    SELECT chunk AS apportion_chunk, segment AS apportion_segment, y_true AS apportion_true, y_pred AS apportion_predicted,
+        sample_weight AS apportion_weight, typeof(sample_weight) <> typeof(NULL) AS apportion_weighted
+    FROM query_table(source)
+),
+apportion_rows AS NOT MATERIALIZED (
+    SELECT *, {'of_chunk': apportion_chunk, 'of_segment': apportion_segment} AS apportion_part,
+        apportion_number(apportion_true) AS y, apportion_number(apportion_predicted) AS p
+    FROM apportion_input
+),
+apportion_plain_rows AS NOT MATERIALIZED (
+    SELECT apportion_part AS chunk, y, p
+    FROM apportion_rows WHERE NOT apportion_weighted
+),
+apportion_weighted_rows AS NOT MATERIALIZED (
+    SELECT apportion_part AS chunk, y, p, apportion_weight(apportion_weight) AS w
+    FROM apportion_rows WHERE apportion_weighted
+),
+apportion_found AS (
+    FROM apportion_regression_metrics('apportion_plain_rows') UNION ALL FROM apportion_regression_metrics_weighted('apportion_weighted_rows')
+)
+SELECT part.of_chunk AS chunk, part.of_segment AS segment, metric, value, rows_used
+FROM apportion_found
+ORDER BY 1 ASC NULLS LAST, 2 ASC NULLS LAST, place ASC;
+
+CREATE OR REPLACE MACRO regression_contributions(source, y_true, y_pred, chunk := NULL, segment := NULL, sample_weight := NULL, id := NULL) AS TABLE
+WITH apportion_input AS NOT MATERIALIZED (
+    SELECT chunk AS apportion_chunk, segment AS apportion_segment, y_true AS apportion_true, y_pred AS apportion_predicted,
+        id AS apportion_id, row_number() OVER () - 1 AS apportion_position,
+        sample_weight AS apportion_weight, typeof(sample_weight) <> typeof(NULL) AS apportion_weighted
+    FROM query_table(source)
+),
+apportion_rows AS NOT MATERIALIZED (
+    SELECT *, {'of_chunk': apportion_chunk, 'of_segment': apportion_segment} AS apportion_part,
+        apportion_number(apportion_true) AS y, apportion_number(apportion_predicted) AS p
+    FROM apportion_input
+),
+apportion_plain_rows AS NOT MATERIALIZED (
+    SELECT apportion_part AS chunk, y, p, apportion_id AS id, apportion_position AS position
+    FROM apportion_rows WHERE NOT apportion_weighted
+),
+apportion_weighted_rows AS NOT MATERIALIZED (
+    SELECT apportion_part AS chunk, y, p, apportion_id AS id, apportion_position AS position, apportion_weight(apportion_weight) AS w
+    FROM apportion_rows WHERE apportion_weighted
+),
+apportion_found AS (
+    FROM apportion_regression_contributions('apportion_plain_rows') UNION ALL FROM apportion_regression_contributions_weighted('apportion_weighted_rows')
+)
+SELECT identifier AS id, position AS row_index, part.of_chunk AS chunk, part.of_segment AS segment, mae_contribution, mape_contribution, mse_contribution, msle_contribution, rmse_contribution, rmsle_contribution, r2_contribution, explained_variance_contribution
+FROM apportion_found;
+
+CREATE OR REPLACE MACRO multiclass_metrics(source, y_true, y_pred, chunk := NULL, segment := NULL, sample_weight := NULL, classes := NULL, y_scores := NULL) AS TABLE
+WITH apportion_input AS NOT MATERIALIZED (
+    SELECT chunk AS apportion_chunk, segment AS apportion_segment, y_true AS apportion_true, y_pred AS apportion_predicted,
+        CAST(y_scores AS DOUBLE[]) AS apportion_score,
+        sample_weight AS apportion_weight, typeof(sample_weight) <> typeof(NULL) AS apportion_weighted
+    FROM query_table(source)
+),
+apportion_census AS (SELECT DISTINCT apportion_chunk, apportion_segment, apportion_true, apportion_predicted FROM apportion_input),
+apportion_classes AS (
+    SELECT coalesce(list_transform(classes, lambda one: apportion_label(one)), list_sort(list_distinct(found))) AS known,
+        list_filter(found, lambda one: one IS NOT NULL AND NOT list_contains(known, one)) AS strays
+    FROM (SELECT list(DISTINCT apportion_label(apportion_true)) || list(DISTINCT apportion_label(apportion_predicted)) AS found FROM apportion_census)
+    WHERE CASE WHEN len(strays) > 0 THEN error('apportion: The label ' || strays[1] || ' is not among the classes. Add it, or correct it.') ELSE true END
+),
+apportion_parts AS (
+    SELECT *, CAST(row_number() OVER () AS INTEGER) AS apportion_part
+    FROM (SELECT DISTINCT apportion_chunk, apportion_segment FROM apportion_census)
+),
+apportion_numbered AS NOT MATERIALIZED (
+    SELECT apportion_input.*, apportion_part FROM apportion_input LEFT JOIN apportion_parts
+        ON apportion_input.apportion_chunk IS NOT DISTINCT FROM apportion_parts.apportion_chunk
+        AND apportion_input.apportion_segment IS NOT DISTINCT FROM apportion_parts.apportion_segment
+),
+apportion_coded AS NOT MATERIALIZED (
+    SELECT apportion_numbered.*, len(known) AS class_count,
+        list_position(known, apportion_label(apportion_true)) AS true_class, list_position(known, apportion_label(apportion_predicted)) AS predicted_class,
+        CASE WHEN len(apportion_score) <> len(known) OR (apportion_score IS NOT NULL AND classes IS NULL)
+            THEN error('apportion: y_scores must have one score for each of the classes, in their order.')
+            ELSE apportion_number(list_sum(apportion_score)) IS NOT NULL AND list_count(apportion_score) = len(known) END AS has_scores
+    FROM apportion_numbered CROSS JOIN apportion_classes
+),
+apportion_rows AS NOT MATERIALIZED (
+    SELECT * REPLACE (CAST(apportion_part * class_count + class - 1 AS INTEGER) AS apportion_part),
+        CAST(true_class = class AS SMALLINT) AS y, CAST(predicted_class = class AS SMALLINT) AS p, CASE WHEN has_scores THEN class_score END AS score_1
+    FROM (SELECT * EXCLUDE (apportion_score), unnest(range(1, class_count + 1)) AS class, unnest(apportion_score) AS class_score FROM apportion_coded)
+),
+apportion_plain_rows AS NOT MATERIALIZED (
+    SELECT apportion_part AS chunk, y, p, score_1
+    FROM apportion_rows WHERE NOT apportion_weighted
+),
+apportion_weighted_rows AS NOT MATERIALIZED (
+    SELECT apportion_part AS chunk, y, p, score_1, apportion_weight(apportion_weight) AS w
+    FROM apportion_rows WHERE apportion_weighted
+),
+apportion_found AS (
+    FROM apportion_multiclass_metrics('apportion_plain_rows') UNION ALL FROM apportion_multiclass_metrics_weighted('apportion_weighted_rows')
+),
+apportion_combined AS (
+    SELECT part // len(known) AS part, place, metric,
+        CASE WHEN count(value) < count(*) THEN NULL
+            WHEN metric IN ['accuracy', 'log_loss', 'brier_score'] THEN sum(value)
+            ELSE avg(value) END AS value,
+        max(rows_used) AS rows_used
+    FROM apportion_found CROSS JOIN apportion_classes GROUP BY 1, 2, 3
+    UNION ALL
+    SELECT apportion_part, 100 + true_class * len(known) + predicted_class, 'true_' || known[true_class] || '_pred_' || known[predicted_class],
+        coalesce(weight, 0), CAST(coalesce(sum(n) OVER (PARTITION BY apportion_part), 0) AS BIGINT)
+    FROM apportion_parts CROSS JOIN apportion_classes
+    CROSS JOIN (SELECT unnest(range(1, len(known) + 1)) AS true_class FROM apportion_classes)
+    CROSS JOIN (SELECT unnest(range(1, len(known) + 1)) AS predicted_class FROM apportion_classes)
+    LEFT JOIN (
+        SELECT apportion_part, true_class, predicted_class, count(*) AS n, fsum(coalesce(CAST(apportion_weight AS DOUBLE), 1)) AS weight
+        FROM apportion_coded GROUP BY ALL
+    ) USING (apportion_part, true_class, predicted_class)
+)
+SELECT apportion_chunk AS chunk, apportion_segment AS segment, metric, value, rows_used
+FROM apportion_combined JOIN apportion_parts ON part = apportion_part
+ORDER BY 1 ASC NULLS LAST, 2 ASC NULLS LAST, place ASC;
+
+CREATE OR REPLACE MACRO multiclass_contributions(source, y_true, y_pred, chunk := NULL, segment := NULL, sample_weight := NULL, id := NULL, classes := NULL, y_scores := NULL) AS TABLE
+WITH apportion_input AS NOT MATERIALIZED (
+    SELECT chunk AS apportion_chunk, segment AS apportion_segment, y_true AS apportion_true, y_pred AS apportion_predicted,
+        id AS apportion_id, row_number() OVER () - 1 AS apportion_position,
+        CAST(y_scores AS DOUBLE[]) AS apportion_score,
+        sample_weight AS apportion_weight, typeof(sample_weight) <> typeof(NULL) AS apportion_weighted
+    FROM query_table(source)
+),
+apportion_census AS (SELECT DISTINCT apportion_chunk, apportion_segment, apportion_true, apportion_predicted FROM apportion_input),
+apportion_classes AS (
+    SELECT coalesce(list_transform(classes, lambda one: apportion_label(one)), list_sort(list_distinct(found))) AS known,
+        list_filter(found, lambda one: one IS NOT NULL AND NOT list_contains(known, one)) AS strays
+    FROM (SELECT list(DISTINCT apportion_label(apportion_true)) || list(DISTINCT apportion_label(apportion_predicted)) AS found FROM apportion_census)
+    WHERE CASE WHEN len(strays) > 0 THEN error('apportion: The label ' || strays[1] || ' is not among the classes. Add it, or correct it.') ELSE true END
+),
+apportion_parts AS (
+    SELECT *, CAST(row_number() OVER () AS INTEGER) AS apportion_part
+    FROM (SELECT DISTINCT apportion_chunk, apportion_segment FROM apportion_census)
+),
+apportion_numbered AS NOT MATERIALIZED (
+    SELECT apportion_input.*, apportion_part FROM apportion_input LEFT JOIN apportion_parts
+        ON apportion_input.apportion_chunk IS NOT DISTINCT FROM apportion_parts.apportion_chunk
+        AND apportion_input.apportion_segment IS NOT DISTINCT FROM apportion_parts.apportion_segment
+),
+apportion_coded AS NOT MATERIALIZED (
+    SELECT apportion_numbered.*, len(known) AS class_count,
+        list_position(known, apportion_label(apportion_true)) AS true_class, list_position(known, apportion_label(apportion_predicted)) AS predicted_class,
+        CASE WHEN len(apportion_score) <> len(known) OR (apportion_score IS NOT NULL AND classes IS NULL)
+            THEN error('apportion: y_scores must have one score for each of the classes, in their order.')
+            ELSE apportion_number(list_sum(apportion_score)) IS NOT NULL AND list_count(apportion_score) = len(known) END AS has_scores
+    FROM apportion_numbered CROSS JOIN apportion_classes
+),
+apportion_rows AS NOT MATERIALIZED (
+    SELECT * REPLACE (CAST(apportion_part * class_count + class - 1 AS INTEGER) AS apportion_part),
+        CAST(true_class = class AS SMALLINT) AS y, CAST(predicted_class = class AS SMALLINT) AS p, CASE WHEN has_scores THEN class_score END AS score_1
+    FROM (SELECT * EXCLUDE (apportion_score), unnest(range(1, class_count + 1)) AS class, unnest(apportion_score) AS class_score FROM apportion_coded)
+),
+apportion_plain_rows AS NOT MATERIALIZED (
+    SELECT apportion_part AS chunk, y, p, score_1, apportion_id AS id, apportion_position AS position
+    FROM apportion_rows WHERE NOT apportion_weighted
+),
+apportion_weighted_rows AS NOT MATERIALIZED (
+    SELECT apportion_part AS chunk, y, p, score_1, apportion_id AS id, apportion_position AS position, apportion_weight(apportion_weight) AS w
+    FROM apportion_rows WHERE apportion_weighted
+),
+apportion_found AS (
+    FROM apportion_multiclass_contributions('apportion_plain_rows') UNION ALL FROM apportion_multiclass_contributions_weighted('apportion_weighted_rows')
+),
+apportion_combined AS (
+    SELECT position, any_value(identifier) AS identifier, any_value(part // len(known)) AS part,
+        CASE WHEN count(roc_auc_contribution) = count(*) THEN avg(roc_auc_contribution) END AS roc_auc_contribution,
+        CASE WHEN count(average_precision_contribution) = count(*) THEN avg(average_precision_contribution) END AS average_precision_contribution,
+        CASE WHEN count(accuracy_contribution) = count(*) THEN sum(accuracy_contribution) END AS accuracy_contribution,
+        CASE WHEN count(precision_contribution) = count(*) THEN avg(precision_contribution) END AS precision_contribution,
+        CASE WHEN count(recall_contribution) = count(*) THEN avg(recall_contribution) END AS recall_contribution,
+        CASE WHEN count(specificity_contribution) = count(*) THEN avg(specificity_contribution) END AS specificity_contribution,
+        CASE WHEN count(f1_contribution) = count(*) THEN avg(f1_contribution) END AS f1_contribution,
+        CASE WHEN count(log_loss_contribution) = count(*) THEN sum(log_loss_contribution) END AS log_loss_contribution,
+        CASE WHEN count(brier_score_contribution) = count(*) THEN sum(brier_score_contribution) END AS brier_score_contribution
+    FROM apportion_found CROSS JOIN apportion_classes GROUP BY position
+)
+SELECT identifier AS id, position AS row_index, apportion_chunk AS chunk, apportion_segment AS segment, roc_auc_contribution, average_precision_contribution, accuracy_contribution, precision_contribution, recall_contribution, specificity_contribution, f1_contribution, log_loss_contribution, brier_score_contribution
+FROM apportion_combined JOIN apportion_parts ON part = apportion_part;

@@ -1,0 +1,332 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import signal
+import sys
+import warnings
+from datetime import datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from apportion.errors import ApportionError, UndefinedMetricWarning, require
+
+if TYPE_CHECKING:
+    from apportion.cli.monitoring import Monitoring
+
+ERROR, ALERT, INTERRUPTED = 1, 3, 130
+
+app = typer.Typer(
+    help="Monitor ML models inside DuckDB, and find the rows behind each number.",
+    epilog="Start with: apportion demo\n\nExit codes: 0 done, 1 error, 2 wrong usage, 3 alert (with --fail-on-alert).",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+    parquet = "parquet"
+
+
+Text = str | None
+ConfigFile = Annotated[Path, Argument(help="A monitor.toml.", metavar="CONFIG")]
+MonitorName = Annotated[Text, Option("--monitor", help="Only this monitor.")]
+FormatOption = Annotated[Format | None, Option("--format", help="By default a table, or what --output's ending says.")]
+Output = Annotated[Path | None, Option("--output", "-o", help="Write to this file.")]
+FailOnAlert = Annotated[bool, Option("--fail-on-alert", help="Exit with 3 if an analysis chunk alerts.")]
+MemoryLimit = Annotated[Text, Option(help="DuckDB's memory limit, such as 2GB. Larger jobs spill to disk.")]
+Threads = Annotated[int | None, Option(min=1, help="By default, all cores.")]
+SpillFolder = Annotated[Path | None, Option(help="Where the private spill folder is made.")]
+Encoding = Annotated[Text, Option(help="Of a text file that is not UTF-8, such as cp1252.")]
+Delimiter = Annotated[Text, Option(help="Of a CSV file, if it is not , ; | or a tab.")]
+DecimalSeparator = Annotated[Text, Option(help="A point or a comma, where 1,234 could be either.")]
+TimestampFormat = Annotated[Text, Option(help="Such as '%d/%m/%Y', where 01/02/2024 could be either.")]
+
+
+def _monitoring(
+    config: Path, memory_limit: Text, threads: int | None, spill_folder: Path | None, writing: bool = False
+) -> "Monitoring":
+    from apportion.cli.config import read_config
+    from apportion.cli.monitoring import Monitoring
+
+    resources = {"memory_limit": memory_limit, "threads": threads, "spill_folder": spill_folder}
+    return Monitoring(read_config(config), resources, writing=writing)
+
+
+def _file_format(format: Format | None, output: Path | None) -> Format | None:
+    """None is a table on the terminal."""
+    if output is None:
+        return None if format is Format.table else format
+    chosen = format or Format.__members__.get(output.suffix.lower()[1:])
+    require(
+        chosen not in (None, Format.table),
+        "--output needs a file that ends in .csv, .json or .parquet, or such a --format.",
+    )
+    return chosen
+
+
+def _require_new(output: Path | None, inputs: list[Any]) -> None:
+    require(
+        output is None or all(Path(path).resolve() != output.resolve() for path in inputs if path),
+        f"--output would overwrite {output}, which is an input. Name another file.",
+    )
+
+
+@app.command(
+    epilog="""\b
+Examples:
+  apportion metrics loans.parquet --y-true repaid --y-score score --period W
+  apportion metrics 'sales/*.csv' --y-true sold --y-pred forecast --format csv"""
+)
+def metrics(
+    files: Annotated[
+        list[str], Argument(help="Parquet, CSV or JSON lines: files, folders or globs.", metavar="FILE...")
+    ],
+    y_true: Annotated[str, Option(help="The column of true labels or values.")],
+    y_pred: Annotated[Text, Option(help="The column of predictions.")] = None,
+    y_score: Annotated[
+        list[str] | None,
+        Option("--y-score", "--y-pred-proba", help="The column of scores, or CLASS=COLUMN for each class."),
+    ] = None,
+    metric: Annotated[
+        list[str] | None, Option("--metric", "--metrics", help="A metric, or several with commas.")
+    ] = None,
+    problem_type: Annotated[
+        Text, Option(help="binary, multiclass or regression. By default the labels decide.")
+    ] = None,
+    pos_label: Annotated[Text, Option(help="The positive label, unless that is 1 or true.")] = None,
+    decision_threshold: Annotated[float | None, Option(help="Predict positive from this score up.")] = None,
+    period: Annotated[Text, Option(help="One chunk a period: min, h, D, W, M, Q or Y.")] = None,
+    timestamp: Annotated[Text, Option(help="The time column, unless there is only one.")] = None,
+    timezone: Annotated[str, Option(help="Where zoned times are cut into periods.")] = "UTC",
+    chunk_size: Annotated[int | None, Option(help="Chunks of so many rows. By default the file is one chunk.")] = None,
+    chunk_number: Annotated[int | None, Option(help="So many chunks.")] = None,
+    segment_by: Annotated[list[str] | None, Option(help="A column to split each chunk by.")] = None,
+    sample_weight: Annotated[Text, Option(help="The column of weights.")] = None,
+    reference: Annotated[Text, Option(help="Data from when the model did well, for thresholds and alerts.")] = None,
+    format: FormatOption = None,
+    output: Output = None,
+    fail_on_alert: FailOnAlert = False,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal_separator: DecimalSeparator = None,
+    timestamp_format: TimestampFormat = None,
+    memory_limit: MemoryLimit = None,
+    threads: Threads = None,
+    spill_folder: SpillFolder = None,
+) -> None:
+    """Realized performance of a file, with no set-up."""
+    from apportion.cli import display
+    from apportion.cli.quick import quick_calculator
+    from apportion.database.progress import progress
+    from apportion.database.session import connect
+
+    file_format = _file_format(format, output)
+    _require_new(output, [*files, reference])
+    require(reference or not fail_on_alert, "--fail-on-alert needs --reference, which the thresholds come from.")
+    reading = {
+        "encoding": encoding,
+        "delimiter": delimiter,
+        "decimal_separator": decimal_separator,
+        "timestamp_format": timestamp_format,
+    }
+    with progress("Calculating"):
+        calculator = quick_calculator(
+            files,
+            connect(memory_limit, threads, spill_folder),
+            reading | {"timezone": timezone},
+            y_scores=y_score or [],
+            metrics=metric or [],
+            y_true=y_true,
+            y_pred=y_pred,
+            problem_type=problem_type,
+            pos_label=pos_label,
+            decision_threshold=decision_threshold,
+            chunk_period=period,
+            timestamp_column_name=timestamp,
+            chunk_size=chunk_size,
+            chunk_number=chunk_number,
+            segment_by=segment_by,
+            sample_weight=sample_weight,
+        )
+        result = (calculator.fit(reference) if reference else calculator).calculate(files)
+    if file_format:
+        display.export(result.to_arrow(), file_format, output)
+    else:
+        display.print_chunks(result)
+        if not (problem_type or y_score or pos_label):
+            display.say(f"Read as {calculator.problem_type}; --problem-type says otherwise.", "dim")
+    raise typer.Exit(ALERT if fail_on_alert and display.count_alerts({"": result}) else 0)
+
+
+@app.command(epilog="Example: apportion init predictions.parquet --reference reference.parquet")
+def init(
+    file: Annotated[str, Argument(help="The predictions: a file, a folder or a glob.")],
+    reference: Annotated[Text, Option(help="Data from when the model did well.")] = None,
+    output: Annotated[Path, Option("--output", "-o", help="The file to write.")] = Path("monitor.toml"),
+    force: Annotated[bool, Option("--force", help="Overwrite it if it exists.")] = False,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal_separator: DecimalSeparator = None,
+) -> None:
+    """Draft a commented monitor.toml from a file's columns."""
+    from apportion.cli.guessing import Survey, draft
+    from apportion.database.output import replacing
+    from apportion.source.options import ReadOptions
+
+    require(force or not output.exists(), f"{output} exists. Name another file with --output, or use --force.")
+    reading: dict[str, Any] = {"encoding": encoding, "delimiter": delimiter, "decimal_separator": decimal_separator}
+    data, earlier = (
+        path and (path if os.path.isabs(path) else os.path.relpath(path, output.parent)) for path in (file, reference)
+    )
+    text = draft(Survey.of([file], ReadOptions(**reading), None), str(data), earlier, reading)
+    with replacing(output) as written:
+        written.write_text(text, encoding="utf-8")
+    typer.echo(f"Wrote {output}. Check its guesses, then: apportion run {output}")
+
+
+@app.command(epilog="Example: apportion run monitor.toml --since 2026-06-01 --fail-on-alert")
+def run(
+    config: ConfigFile,
+    since: Annotated[
+        datetime | None, Option(metavar="DATE", help="Recompute only the chunks from this date on.")
+    ] = None,
+    monitor: MonitorName = None,
+    fail_on_alert: FailOnAlert = False,
+    format: Annotated[
+        Format | None, Option("--format", help="Print this run's chunks so, in place of its alerts.")
+    ] = None,
+    memory_limit: MemoryLimit = None,
+    threads: Threads = None,
+    spill_folder: SpillFolder = None,
+) -> None:
+    """Run the monitors, store their results and print the alerts."""
+    from apportion.cli import display
+
+    monitoring = _monitoring(config, memory_limit, threads, spill_folder, writing=True)
+    results = monitoring.run(since, monitor)
+    monitoring.connection.close()
+    if file_format := _file_format(format, None):
+        display.export(display.stacked(results), file_format, None)
+    else:
+        display.print_alerts(results)
+        display.say(f"Results are in {monitoring.config.output}")
+    raise typer.Exit(ALERT if fail_on_alert and display.count_alerts(results) else 0)
+
+
+@app.command(epilog="Example: apportion sql monitor.toml --monitor performance > performance.sql")
+def sql(
+    config: ConfigFile,
+    monitor: MonitorName = None,
+    instances: Annotated[bool, Option("--instances", help="The instance table, in place of the chunk table.")] = False,
+) -> None:
+    """Print each monitor as one SELECT that needs no Python."""
+    typer.echo(_monitoring(config, None, None, None).sql(monitor, instances))
+
+
+@app.command(epilog="Example: apportion macros > macros.sql, and then in DuckDB: .read macros.sql")
+def macros() -> None:
+    """Print the SQL macros."""
+    from apportion.database.templates import SQL_FOLDER
+
+    typer.echo((SQL_FOLDER / "macros.sql").read_text(encoding="utf-8"), nl=False)
+
+
+@app.command(epilog="Example: apportion explain monitor.toml --metric roc_auc --by region --by channel")
+def explain(
+    config: ConfigFile,
+    metric: Annotated[
+        Text, Option(help="A metric or a monitored column. By default, the one with most alerts.")
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        Option(help="A column to slice by, or several with commas. By default explain_by, or all others."),
+    ] = None,
+    chunk: Annotated[list[str] | None, Option(help="A chunk's key or index. By default the alerting ones.")] = None,
+    monitor: MonitorName = None,
+    rows: Annotated[int, Option(min=0, help="How many of the worst rows to print.")] = 10,
+    format: FormatOption = None,
+    output: Output = None,
+    memory_limit: MemoryLimit = None,
+    threads: Threads = None,
+    spill_folder: SpillFolder = None,
+) -> None:
+    """Find the slices and the rows behind an alert."""
+    from apportion.cli.explaining import explain_alert
+
+    monitoring = _monitoring(config, memory_limit, threads, spill_folder)
+    columns = [name for one in by or () for name in one.split(",")] or monitoring.config.explain_by
+    explain_alert(monitoring.results(monitor), metric, columns, chunk, rows, _file_format(format, output), output)
+
+
+@app.command(epilog="Example: apportion report monitor.toml --output report.html")
+def report(
+    config: ConfigFile,
+    output: Annotated[Path, Option("--output", "-o", help="The file to write.")] = Path("report.html"),
+    memory_limit: MemoryLimit = None,
+    threads: Threads = None,
+    spill_folder: SpillFolder = None,
+) -> None:
+    """Write one HTML file: what alerted, why, and every metric."""
+    monitoring = _monitoring(config, memory_limit, threads, spill_folder)
+    monitoring.report(monitoring.results(), output)
+    typer.echo(f"Wrote {output}")
+
+
+@app.command(epilog="Example: apportion demo")
+def demo(folder: Annotated[Path, Argument(help="Where its files go.")] = Path("apportion-demo")) -> None:
+    """Make up a model that goes wrong, and find out where."""
+    from apportion.cli import display
+    from apportion.cli.demo import write_demo
+    from apportion.cli.explaining import explain_alert
+
+    monitoring = _monitoring(write_demo(folder), None, None, None, writing=True)
+    display.say(f"A made-up loan model, week by week. Its data and monitor.toml are in {folder}.", "bold")
+    results = monitoring.run(None)
+    display.print_chunks(results["performance"])
+    typer.echo()
+    display.print_alerts(results)
+    typer.echo()
+    explain_alert(results, "roc_auc", monitoring.config.explain_by, None, 5, None, None)
+    monitoring.report(results, folder / "report.html")
+    typer.echo(f"\nOpen the report: {folder / 'report.html'}")
+
+
+def _as_options(message: str) -> str:
+    """Errors name Python's arguments; `metrics` and `init` have options for them."""
+    if sys.argv[1:2] not in (["metrics"], ["init"]):
+        return message
+    import re
+
+    renamed = {"y_pred_proba": "y-score", "chunk_period": "period", "timestamp_column_name": "timestamp"}
+    names = "encoding|delimiter|decimal_separator|timestamp_format|pos_label|problem_type|decision_threshold|segment_by|chunk_size|chunk_number|"
+    return re.sub(
+        rf"(?<![\w'-])(?:({names}{'|'.join(renamed)})(?:=(?=\W*$|[,.] )|(=))|(?=\w+_)({names}{'|'.join(renamed)})\b(?!'))",
+        lambda match: "--" + renamed.get(name := match[1] or match[3], name.replace("_", "-")) + " " * bool(match[2]),
+        message,
+    )
+
+
+def main() -> None:
+    # A scheduler's SIGTERM then unwinds like Ctrl-C, and drafts and spill files are removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", UndefinedMetricWarning)
+        warnings.showwarning = lambda message, *_, **__: typer.echo(
+            f"Warning: {str(message).split(' The note')[0]}", err=True
+        )
+        try:
+            app()
+        except (ApportionError, OSError) as error:
+            typer.echo(f"Error: {_as_options(str(error))}", err=True)
+            sys.exit(ERROR)
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)

@@ -1,0 +1,222 @@
+"""Reads monitor.toml."""
+
+import dataclasses
+import hashlib
+import json
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from apportion.baseline.thresholds import ConstantThreshold, StandardDeviationThreshold, Threshold
+from apportion.calculators.base import Calculator
+from apportion.chunks import CountBasedChunker, SizeBasedChunker
+from apportion.database.session import Connection
+from apportion.errors import ApportionError, InvalidArgumentsError, choose, require
+from apportion.metrics.custom import Metric
+from apportion.source.opening import is_table_name
+from apportion.storage import calculator_named, calculators
+
+_FILE_KEYS = (
+    "monitors",
+    "output",
+    "state",
+    "database",
+    "explain_by",
+    "title",
+    "memory_limit",
+    "threads",
+    "spill_folder",
+)
+_SOURCES = ("data", "reference", "targets")
+_CALL_KEYS = (*_SOURCES, "identifier_column_name", "include_instance_metrics", "incomplete")
+_PYTHON_ONLY = ("connection", "chunker", "model", "calibrator")
+
+
+def _options_of(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind) if field.name not in _PYTHON_ONLY]
+
+
+def _build(kind: type, table: Any, what: str) -> Any:
+    require(isinstance(table, Mapping), f"{what} must be a table, such as {{ {_options_of(kind)[0]} = ... }}.")
+    for key in table:
+        choose(f"key of {what}", key, _options_of(kind))
+    return kind(**table)
+
+
+def _threshold(table: Any) -> Threshold:
+    """A multiplier of `false` is no threshold on that side; TOML has no null."""
+    if isinstance(table, Mapping) and any(key.startswith("std_") for key in table):
+        return _build(
+            StandardDeviationThreshold, {k: None if v is False else v for k, v in table.items()}, "a threshold"
+        )
+    return _build(ConstantThreshold, table, "a threshold")
+
+
+def _converted(options: dict[str, Any]) -> dict[str, Any]:
+    """TOML's tables as the objects that they stand for."""
+    options = dict(options)
+    if "threshold" in options:
+        options["threshold"] = _threshold(options["threshold"])
+    if isinstance(options.get("thresholds"), Mapping):
+        options["thresholds"] = {name: _threshold(table) for name, table in options["thresholds"].items()}
+    if isinstance(options.get("metrics"), list):
+        options["metrics"] = [
+            one if isinstance(one, str) else _build(Metric, one, "a metric") for one in options["metrics"]
+        ]
+    if isinstance(options.get("y_pred_proba"), Mapping):
+        options["y_pred_proba"] = class_columns(options["y_pred_proba"])
+    if incomplete := options.pop("incomplete", None):
+        require(
+            "chunk_size" in options or "chunk_number" in options, "incomplete goes with chunk_size or chunk_number."
+        )
+        key, kind = ("chunk_size", SizeBasedChunker) if "chunk_size" in options else ("chunk_number", CountBasedChunker)
+        options["chunker"] = kind(options.pop(key), incomplete)
+    return options
+
+
+def class_columns(columns: Mapping[str, str]) -> dict[Any, str]:
+    """Keys are always text here, and classes that are numbers must sort as numbers."""
+    numbered = all(re.fullmatch(r"-?(0|[1-9]\d*)", label) for label in columns)
+    return {int(label) if numbered else label: name for label, name in columns.items()}
+
+
+@dataclass(frozen=True)
+class Monitor:
+    name: str
+    kind: type[Calculator]
+    options: dict[str, Any]
+    data: Any
+    reference: Any = None
+    targets: Any = None
+    identifier_column_name: str | None = None
+    include_instance_metrics: Any = False
+
+    def calculator(self, connection: Connection | None) -> Calculator:
+        try:
+            return self.kind(**_converted(self.options), connection=connection)
+        except (ApportionError, TypeError, AttributeError) as error:
+            # TOML can put any type anywhere, and a required key can be absent.
+            message = re.sub(r"^.*__init__\(\) missing.*?: ", "It needs the keys ", str(error))
+            raise InvalidArgumentsError(f"In [monitors.{self.name}]: {message}") from None
+
+    def digest(self, *more: object) -> str:
+        """Changes with any setting that the stored results depend on."""
+        settings = [self.kind.__name__, self.options, self.identifier_column_name, self.include_instance_metrics, *more]
+        return hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Config:
+    monitors: list[Monitor]
+    output: Path
+    state: Path
+    database: Path | None
+    explain_by: list[str] | None
+    title: str
+    resources: dict[str, Any]
+
+    def chosen(self, name: str | None) -> list[Monitor]:
+        if name is not None:
+            choose("monitor", name, [monitor.name for monitor in self.monitors])
+        return [monitor for monitor in self.monitors if name in (None, monitor.name)]
+
+
+def _located(source: Any, folder: Path, has_database: bool) -> Any:
+    """Paths are relative to the file, so that it works from a scheduler too."""
+    if isinstance(source, list):
+        return [_located(one, folder, False) for one in source]
+    require(isinstance(source, str), f"{source!r} is not a path or a table's name.")
+    if "://" in source or (has_database and is_table_name(source) and not (folder / source).exists()):
+        return source
+    return str(folder / Path(source).expanduser())
+
+
+def _monitor(name: str, own: Any, shared: Mapping[str, Any], folder: Path, has_database: bool) -> Monitor:
+    require(
+        re.fullmatch(r"\w[\w-]*", name), f"The monitor's name {name!r} names its tables: use letters, digits, _ and -."
+    )
+    require(
+        isinstance(own, Mapping) and "calculator" in own, f'[monitors.{name}] needs a key such as calculator = "CBPE".'
+    )
+    kind = calculator_named(own["calculator"])
+    known = [*_options_of(kind), *_CALL_KEYS]
+    for key in own:
+        choose(f"key in [monitors.{name}]", key, ["calculator", *known])
+    chunking = ("chunk_size", "chunk_number", "chunk_period")
+    inherited = {
+        key: value
+        for key, value in shared.items()
+        if key in known and not (key in chunking and set(own) & set(chunking))
+    }
+    if kind.why_no_contributions:
+        inherited.pop("include_instance_metrics", None)
+    if "y_true" not in known:
+        inherited.pop("targets", None)
+    options = inherited | {key: value for key, value in own.items() if key != "calculator"}
+    require("data" in options, f'[monitors.{name}] has no data. Name the files or the table with data = "...".')
+    call = {key: options.pop(key) for key in _CALL_KEYS if key in options and key != "incomplete"}
+    call |= {key: _located(call[key], folder, has_database) for key in _SOURCES if key in call}
+    monitor = Monitor(name, kind, options, **call)
+    require(
+        monitor.identifier_column_name or not monitor.include_instance_metrics,
+        f"[monitors.{name}] stores contributions, which need identifier_column_name to lead back to their rows.",
+    )
+    require(monitor.reference or not kind.needs_reference, f'[monitors.{name}] needs reference = "...".')
+    monitor.calculator(None)
+    return monitor
+
+
+def read_config(path: Path) -> Config:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InvalidArgumentsError(
+            f"Cannot read {path}: {error.strerror}. `apportion init FILE` drafts one."
+        ) from None
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise InvalidArgumentsError(f"{path} is not valid TOML in UTF-8: {error}") from None
+    for key in table:
+        choose(
+            f"key in {path.name}",
+            key,
+            [*_FILE_KEYS, *_CALL_KEYS, *(o for kind in calculators().values() for o in _options_of(kind))],
+        )
+    for key in ("output", "state", "database", "title", "spill_folder"):
+        require(isinstance(table.get(key, ""), str), f"{key} in {path.name} must be text in quotes.")
+    declared = table.get("monitors")
+    require(
+        isinstance(declared, Mapping) and declared,
+        f"{path} has no monitors. Add a section such as [monitors.performance].",
+    )
+    require(
+        len({name.lower() for name in table["monitors"]}) == len(table["monitors"]),
+        "Two monitors' names differ only in case.",
+    )
+    folder = path.absolute().parent
+    monitors = [_monitor(name, own, table, folder, "database" in table) for name, own in table["monitors"].items()]
+    for key in table.keys() - {*_FILE_KEYS, *_CALL_KEYS}:
+        require(
+            any(key in _options_of(monitor.kind) for monitor in monitors),
+            f"No monitor in {path.name} takes {key}. Remove it.",
+        )
+    paths = {
+        key: folder / Path(table[key]).expanduser()
+        for key in ("output", "state", "database", "spill_folder")
+        if key in table
+    }
+    return Config(
+        monitors,
+        output=paths.get("output", folder / f"{path.stem}-results.duckdb"),
+        state=paths.get("state", folder / f"{path.stem}-state"),
+        database=paths.get("database"),
+        explain_by=table.get("explain_by"),
+        title=table.get("title", "Model report"),
+        resources={
+            "memory_limit": table.get("memory_limit"),
+            "threads": table.get("threads"),
+            "spill_folder": paths.get("spill_folder"),
+        },
+    )

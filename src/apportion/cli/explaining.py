@@ -1,0 +1,47 @@
+"""`apportion explain`: picks the metric, and prints its slices and worst rows."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import pyarrow as pa
+
+from apportion.cli import display
+from apportion.database.progress import progress
+from apportion.errors import choose, require
+from apportion.results.explain import is_explainable
+from apportion.results.result import Result
+from apportion.results.summary import all_series
+
+
+def explain_alert(
+    results: Mapping[str, Result],
+    metric: str | None,
+    by: list[str] | None,
+    chunks: list[str] | None,
+    rows: int,
+    format: str | None,
+    output: Path | None,
+) -> None:
+    everything = [(name, series) for name, result in results.items() for series in all_series(result)]
+    if metric is not None:
+        choose("metric", metric, dict.fromkeys(name for _, series in everything for name in series.component.names))
+    named = [(name, series) for name, series in everything if metric in (None, *series.component.names)]
+    options = [(name, series) for name, series in named if is_explainable(series.component)]
+    require(
+        options, "explain works for performance, data quality, averages, sums and multivariate drift, and this is none."
+    )
+    name, series = max(options, key=lambda option: len(option[1].alerts))
+    result, component = results[name], series.component
+    keys = {row["chunk_key"] for row in series.rows}
+    chosen = chunks and [int(chunk) if chunk.isdigit() and chunk not in keys else chunk for chunk in chunks]
+    with progress("Explaining"):
+        explanation = result.explain(component.label, by, chosen)
+    if format:
+        display.export(pa.Table.from_pandas(explanation.to_df()), format, output)
+        return
+    display.say(f"Why {series.name} changed, in {name}", "bold")
+    display.print_explanation(explanation)
+    if rows and explanation.chunks:
+        display.say("")
+        display.say("The rows that hurt most", "bold")
+        display.print_rows(result.worst_rows(component.label, rows, chosen or "alerts"))

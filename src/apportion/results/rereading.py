@@ -1,0 +1,91 @@
+"""Goes back to the rows behind a result, and makes sure that they are still the ones that it measured."""
+
+import dataclasses
+from collections.abc import Mapping
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from apportion.engine.layout import Layout
+from apportion.engine.measuring import Measurement, measure
+from apportion.engine.rows import Rows
+from apportion.engine.run import Run
+from apportion.errors import InvalidDataError, choose, require
+from apportion.metrics.components import Component
+from apportion.results.summary import Row
+
+if TYPE_CHECKING:
+    from apportion.results.result import Chunks, Result
+
+
+def chosen_rows(result: "Result", component: Component, chunk: "Chunks", segment: Any) -> list[Row]:
+    """The analysis rows of the long table that `chunk` and `segment` name."""
+    rows = [
+        row for row in result.table.filter(result.mask([component])).to_pylist() if row["chunk_period"] == "analysis"
+    ]
+    require(rows, "This result has no analysis chunks. Use the result before it was filtered to the reference.")
+    if segment is not None:
+        names = result.calculator.segments
+        require(names, "segment= needs a calculator with segment_by.")
+        for name, value in segment.items() if isinstance(segment, Mapping) else [(names[0], segment)]:
+            choose("segment column", name, names)
+            column = f"segment_{names.index(name)}"
+            choose(f"value of {name}", value, list(dict.fromkeys(row[column] for row in rows)))
+            rows = [row for row in rows if row[column] == value]
+    if chunk is None:
+        return rows
+    if isinstance(chunk, str) and chunk == "alerts":
+        alerting = {row["chunk"] for row in rows if row["alert"]}
+        return [row for row in rows if row["chunk"] in alerting]
+    named = [chunk] if isinstance(chunk, str | Integral) else list(chunk)  # type: ignore[arg-type]
+    for field, kind in (("chunk_key", str), ("chunk_index", object)):
+        known = dict.fromkeys(row[field] for row in rows)
+        for name in named:
+            if isinstance(name, str) == (kind is str):
+                choose(field.replace("_", " "), name, known)
+    return [row for row in rows if row["chunk_key"] in named or row["chunk_index"] in named]
+
+
+def narrowed_layout(run: Run, component: Component) -> Layout:
+    layout = run.layout()
+    same = [
+        c.without_realized() for c in layout.components if (c.metric, c.column) == (component.metric, component.column)
+    ]
+    if not same:
+        raise changed()
+    return dataclasses.replace(layout, components=same)
+
+
+def within(rows: Rows, chosen: list[Row]) -> Rows:
+    """The rows of the chosen chunks."""
+    return rows.only("chosen", where=f"chunk IN ({', '.join(map(str, sorted({row['chunk'] for row in chosen})))})")
+
+
+def changed() -> InvalidDataError:
+    return InvalidDataError(
+        "The data has changed, or was a stream that is used up, since this result was calculated. Calculate it again."
+    )
+
+
+def verified(measurement: Measurement, chosen: list[Row]) -> Measurement:
+    """The measurement with its rows kept, once it has given the same values as before."""
+    measurement, measured = measure(measurement, keep_rows=True)
+    now = {
+        (row["chunk"], row["segment_key"]): row
+        for row in measured.select(["chunk", "segment_key", "n_rows", "value"]).to_pylist()
+    }
+    for row in chosen:
+        again = now.get((row["chunk"], row["segment_key"]))
+        if not again or again["n_rows"] != row["rows"]:
+            raise changed()
+        if row["value"] is not None and not np.isclose(again["value"] or 0, row["value"], rtol=1e-9, atol=1e-12):
+            raise changed()
+    return measurement
+
+
+def as_table(chosen: list[Row], **more: Any) -> pa.Table:
+    return pa.table(
+        {name: [row[name] for row in chosen] for name in ("chunk", "segment_key", "chunk_key", "chunk_index")} | more
+    )
