@@ -81,12 +81,11 @@ def ours(name, options, columns, reference, analysis, timed="calculate", frame=N
 
 
 def nannyml(name, options, columns, reference, analysis, timed="calculate", frame=None):
-    """It has no weights, so it runs without; no segments, so it runs once for each; and only takes pandas and 0/1."""
+    """It has no segments, so it runs once for each, and it needs its labels as 0 and 1."""
     import nannyml
 
     options = dict(options)
     segment, positive = options.pop("segment_by", None), options.pop("pos_label", None)
-    options.pop("sample_weight", None)
     if isinstance(options.get("y_pred_proba"), dict):
         options["y_pred_proba"] = {int(label): column for label, column in options["y_pred_proba"].items()}
     held = _read(analysis, columns) if frame else None

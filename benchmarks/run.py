@@ -1,6 +1,8 @@
 """Makes the data, times apportion beside its peers, and rewrites the tables of docs/benchmarks.md."""
 
 import argparse
+import functools
+import itertools
 import json
 import re
 import subprocess
@@ -27,31 +29,51 @@ def nannyml_python(folder):
     return python
 
 
+@functools.cache
+def made(data, folder):
+    # In another process: a child's peak memory starts from its parent's.
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(datasets.make, folder, data.kind, data.rows, data.days, data.reference).result()
+
+
 def resolve(value, folder):
     if isinstance(value, Data):
-        # In another process: a child's peak memory starts from its parent's.
-        with ProcessPoolExecutor(1) as pool:
-            return pool.submit(datasets.make, folder, value.kind, value.rows, value.days, value.reference).result()
+        return made(value, folder)
     if isinstance(value, dict) and "join" in value:
         return "".join(resolve(part, folder) for part in value["join"])
     return value
 
 
-def measure(job, folder, known):
-    """A job that several rows share is timed once."""
-    arguments = json.dumps({name: resolve(value, folder) for name, value in job.arguments.items() if value is not None})
-    key = f"{job.function} {arguments}"
-    if key not in known:
-        python = nannyml_python(folder) if job.function == "nannyml" else sys.executable
-        done = subprocess.run([python, HERE / "worker.py", job.function, arguments], capture_output=True, text=True)
-        known[key] = (
-            {"error": (done.stderr.strip() or "killed").splitlines()[-1]}
-            if done.returncode
-            else json.loads(done.stdout.splitlines()[-1])
+def spelled_out(job, folder):
+    arguments = {name: resolve(value, folder) for name, value in job.arguments.items() if value is not None}
+    return json.dumps([job.function, arguments])
+
+
+def measure(jobs, folder, known, patience=12):
+    """The outcomes of one side's jobs, timed in one process. A job that several rows share is timed once."""
+    keys = [spelled_out(job, folder) for job in jobs]
+    if new := [key for key in dict.fromkeys(keys) if key not in known]:
+        python = nannyml_python(folder) if jobs[0].function == "nannyml" else sys.executable
+        command = [python, HERE / "worker.py", str(patience)]
+        done = subprocess.run(command, input=f"[{', '.join(new)}]", capture_output=True, text=True)
+        failure = [{"error": (done.stderr.strip() or "killed").splitlines()[-1]}] * len(new)
+        known.update(zip(new, failure if done.returncode else json.loads(done.stdout.splitlines()[-1]), strict=True))
+    return [known[key] for key in keys]
+
+
+def outcomes(rows, folder, known, batched):
+    """The variants' tables show no memory, so there a process takes all of a variant's rows, and fewer runs."""
+    batches = itertools.groupby(rows, key=lambda row: row.title.split(" / ")[-1] if batched else row.title)
+    for batch in (list(group) for _, group in batches):
+        ours, peers = (
+            measure(jobs, folder, known, 1.5 if batched else 12) if jobs[0] else [None]
+            for jobs in ([row.ours for row in batch], [row.peer for row in batch])
         )
-        if done.returncode:
-            print(done.stderr[-1500:], file=sys.stderr)
-    return known[key]
+        for row, one, peer in zip(batch, ours, peers, strict=True):
+            comparable = row.compare and peer and "error" not in one | peer
+            yield tables.Outcome(
+                row, one, peer, disagreements(row, one["answer"], peer["answer"]) if comparable else []
+            )
 
 
 def disagreements(row, ours, peer):
@@ -82,16 +104,11 @@ def main():
     known = dict(peers) if options.reuse else {}
 
     for suite in options.suites or list(SUITES)[:3]:
-        results = []
-        for row in SUITES[suite]():
-            if not re.search(options.only, row.title):
-                continue
-            ours, peer = measure(row.ours, folder, known), row.peer and measure(row.peer, folder, known)
-            comparable = row.compare and peer and "error" not in ours | peer
-            differing = disagreements(row, ours["answer"], peer["answer"]) if comparable else []
-            results.append(tables.Outcome(row, ours, peer, differing))
-            print(" | ".join(results[-1].cells()), flush=True)
-            peers |= {key: value for key, value in known.items() if key.startswith("nannyml ")}
+        results, rows = [], [row for row in SUITES[suite]() if re.search(options.only, row.title)]
+        for outcome in outcomes(rows, folder, known, batched=suite not in tables.PEERS):
+            results.append(outcome)
+            print(" | ".join(outcome.cells()), flush=True)
+            peers |= {key: value for key, value in known.items() if key.startswith('["nannyml"')}
             peers_file.write_text(json.dumps(peers))
         if not options.only:
             tables.rewrite(HERE.parent / "docs" / "benchmarks.md", suite, results)

@@ -1,4 +1,4 @@
-"""Times one job in a process of its own, and prints the result as JSON. NannyML's environment runs this file too."""
+"""Times jobs in a process of their own, and prints the results as JSON. NannyML's environment runs this file too."""
 
 import json
 import os
@@ -13,22 +13,29 @@ warnings.simplefilter("ignore")
 
 import jobs  # noqa: E402 (the peer must not be imported before its usage reports are off)
 
-SECONDS_A_JOB = 12
 
-
-def main():
-    name, arguments = sys.argv[1], json.loads(sys.argv[2])
+def time_job(name, arguments, patience):
+    """The median of three to nine runs; of fewer once `patience` seconds are spent."""
     timed, answer = getattr(jobs, name)(**arguments)
     seconds, result = [], None
-    # Up to nine runs: at least three, unless they are so slow that noise no longer matters.
-    while len(seconds) < 9 and sum(seconds) < (SECONDS_A_JOB if len(seconds) < 3 else SECONDS_A_JOB / 4):
+    while len(seconds) < 9 and sum(seconds) < (patience if len(seconds) < 3 else patience / 4):
         result = None
         started = time.perf_counter()
         result = timed()
         seconds.append(time.perf_counter() - started)
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     megabytes = peak / (2**20 if sys.platform == "darwin" else 2**10)
-    print(json.dumps({"seconds": statistics.median(seconds), "megabytes": megabytes, "answer": answer(result)}))
+    return {"seconds": statistics.median(seconds), "megabytes": megabytes, "answer": answer(result)}
+
+
+def main():
+    patience, outcomes = float(sys.argv[1]), []
+    for name, arguments in json.load(sys.stdin):
+        try:
+            outcomes.append(time_job(name, arguments, patience))
+        except Exception as error:  # One failure is one row of the table.
+            outcomes.append({"error": f"{type(error).__name__}: {error}".splitlines()[0]})
+    print("\n" + json.dumps(outcomes))
 
 
 main()

@@ -97,7 +97,9 @@ def setup(calculator, kind="plain", rows=10 * MILLION, days=100, reference_rows=
 
 
 def against_nannyml(title, target, arguments, compare=True, **how):
-    theirs = {key: value for key, value in how.items() if value != "contributions"}
+    theirs = {key: "pandas" if value == "polars" else value for key, value in how.items() if value != "contributions"}
+    theirs["options"] = {key: value for key, value in arguments["options"].items() if key != "sample_weight"}
+    theirs["columns"] = [column for column in arguments["columns"] if column != "weight"]
     return Row(title, Job("ours", arguments | how), Job("nannyml", arguments | theirs), target, compare)
 
 
@@ -255,7 +257,7 @@ def _variants(rows, days, reference_rows):
             size = {"rows": rows, "days": days, "reference_rows": reference_rows}
             if rows > MILLION and calculator in ("DLE", "domain"):
                 # NannyML would take minutes for each of these at full size.
-                size = {"rows": MILLION if calculator == "DLE" else 50_000, "days": 5, "reference_rows": 50_000}
+                size = {"rows": MILLION if calculator == "DLE" else 50_000, "days": 2, "reference_rows": 20_000}
             # It has no weights, and fits a model a segment where we share one.
             differs = variant == "weights" or (
                 variant == "segments" and calculator in ("CBPE", "DLE", "reconstruction", "domain")
@@ -271,5 +273,5 @@ SUITES = {
     "interfaces": interfaces,
     "scale": scale,
     "small": lambda: _variants(10_000, 10, 10_000),
-    "large": lambda: _variants(10 * MILLION, 100, MILLION),
+    "large": lambda: _variants(10 * MILLION, 100, 200_000),
 }

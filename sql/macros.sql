@@ -62,8 +62,8 @@ CREATE OR REPLACE MACRO apportion_roc_auc(y, p, w) AS CASE
             'tied_positive': point.tied_positive + CASE WHEN point.s = run.s THEN run.tied_positive ELSE 0 END,
             'above': run.above + CASE WHEN point.s = run.s THEN 0 ELSE run.tied END,
             'positive_above': run.positive_above + CASE WHEN point.s = run.s THEN 0 ELSE run.tied_positive END,
-            'total': run.total + CASE WHEN point.s = run.s OR run.tied = 0 THEN 0 ELSE run.tied * ((run.positive_above + run.tied_positive) - (run.tied_positive / run.tied) * (run.above + run.tied)) END})],
-    lambda run: (0.5 + run.total / nullif(2 * run.positive_above * (run.above - run.positive_above), 0)))[1] END;
+            'total': run.total + CASE WHEN point.s = run.s OR run.tied = 0 THEN 0 ELSE run.tied * (((run.tied_positive / run.tied)) * (((run.above + run.tied)) / 2 + (run.above) / 2)) END})],
+    lambda run: (1 - (run.total - run.positive_above * run.positive_above / 2) / nullif(run.positive_above * (run.above - run.positive_above), 0)))[1] END;
 
 -- The chance that a positive is scored above a negative, ties at half.
 CREATE OR REPLACE MACRO roc_auc_score(y_true, y_score, sample_weight := 1, pos_label := NULL) AS
@@ -82,7 +82,7 @@ CREATE OR REPLACE MACRO apportion_average_precision(y, p, w) AS CASE
             'tied_positive': point.tied_positive + CASE WHEN point.s = run.s THEN run.tied_positive ELSE 0 END,
             'above': run.above + CASE WHEN point.s = run.s THEN 0 ELSE run.tied END,
             'positive_above': run.positive_above + CASE WHEN point.s = run.s THEN 0 ELSE run.tied_positive END,
-            'total': run.total + CASE WHEN point.s = run.s OR run.tied = 0 THEN 0 ELSE run.tied * ((run.tied_positive / run.tied) * (run.positive_above + run.tied_positive) / nullif((run.above + run.tied), 0)) END})],
+            'total': run.total + CASE WHEN point.s = run.s OR run.tied = 0 THEN 0 ELSE run.tied * (((run.tied_positive / run.tied)) * ((run.positive_above + run.tied_positive)) / nullif(((run.above + run.tied)), 0)) END})],
     lambda run: (run.total / nullif(run.positive_above, 0)))[1] END;
 
 -- The mean, over the positives, of the precision at their score.
@@ -90,97 +90,97 @@ CREATE OR REPLACE MACRO average_precision_score(y_true, y_score, sample_weight :
     CASE WHEN apportion_one_of(apportion_negatives(y_true, pos_label))
     THEN apportion_average_precision(apportion_binary(y_true, pos_label), apportion_number(y_score), apportion_weight(sample_weight)) END;
 
-CREATE OR REPLACE MACRO apportion_accuracy(y, p, w) AS apportion_finite((fsum(w * ((y * p) + ((1 - y) * (1 - p)))) / nullif(fsum(CASE WHEN (y + p) IS NOT NULL THEN w END), 0)));
+CREATE OR REPLACE MACRO apportion_accuracy(y, p, w) AS apportion_finite((CAST(sum(w * ((y * p) + ((1 - y) * (1 - p)))) AS DOUBLE) / nullif(fsum(CASE WHEN (y + p) IS NOT NULL THEN w END), 0)));
 
 -- The share of predictions that are right.
 CREATE OR REPLACE MACRO accuracy_score(y_true, y_pred, sample_weight := 1, pos_label := NULL) AS
     apportion_accuracy(1, apportion_same_class(y_true, y_pred), apportion_weight(sample_weight));
 
-CREATE OR REPLACE MACRO apportion_precision(y, p, w) AS apportion_finite((fsum(w * ((y * p))) / nullif(fsum(w * ((y * p) + ((1 - y) * p))), 0)));
+CREATE OR REPLACE MACRO apportion_precision(y, p, w) AS apportion_finite((CAST(sum(w * ((y * p))) AS DOUBLE) / nullif(CAST(sum(w * ((y * p) + ((1 - y) * p))) AS DOUBLE), 0)));
 
 -- The share of predicted positives that are positive.
 CREATE OR REPLACE MACRO precision_score(y_true, y_pred, sample_weight := 1, pos_label := NULL) AS
     CASE WHEN apportion_two_labels(y_true, y_pred, pos_label)
     THEN apportion_precision(apportion_binary(y_true, pos_label), apportion_binary(y_pred, pos_label), apportion_weight(sample_weight)) END;
 
-CREATE OR REPLACE MACRO apportion_recall(y, p, w) AS apportion_finite((fsum(w * ((y * p))) / nullif(fsum(w * ((y * p) + (y * (1 - p)))), 0)));
+CREATE OR REPLACE MACRO apportion_recall(y, p, w) AS apportion_finite((CAST(sum(w * ((y * p))) AS DOUBLE) / nullif(CAST(sum(w * ((y * p) + (y * (1 - p)))) AS DOUBLE), 0)));
 
 -- The share of positives that are predicted positive.
 CREATE OR REPLACE MACRO recall_score(y_true, y_pred, sample_weight := 1, pos_label := NULL) AS
     CASE WHEN apportion_two_labels(y_true, y_pred, pos_label)
     THEN apportion_recall(apportion_binary(y_true, pos_label), apportion_binary(y_pred, pos_label), apportion_weight(sample_weight)) END;
 
-CREATE OR REPLACE MACRO apportion_specificity(y, p, w) AS apportion_finite((fsum(w * (((1 - y) * (1 - p)))) / nullif(fsum(w * (((1 - y) * (1 - p)) + ((1 - y) * p))), 0)));
+CREATE OR REPLACE MACRO apportion_specificity(y, p, w) AS apportion_finite((CAST(sum(w * (((1 - y) * (1 - p)))) AS DOUBLE) / nullif(CAST(sum(w * (((1 - y) * (1 - p)) + ((1 - y) * p))) AS DOUBLE), 0)));
 
 -- The share of negatives that are predicted negative.
 CREATE OR REPLACE MACRO specificity_score(y_true, y_pred, sample_weight := 1, pos_label := NULL) AS
     CASE WHEN apportion_two_labels(y_true, y_pred, pos_label)
     THEN apportion_specificity(apportion_binary(y_true, pos_label), apportion_binary(y_pred, pos_label), apportion_weight(sample_weight)) END;
 
-CREATE OR REPLACE MACRO apportion_f1(y, p, w) AS apportion_finite((fsum(w * (2 * (y * p))) / nullif(fsum(w * (2 * (y * p) + ((1 - y) * p) + (y * (1 - p)))), 0)));
+CREATE OR REPLACE MACRO apportion_f1(y, p, w) AS apportion_finite((CAST(sum(w * (2 * (y * p))) AS DOUBLE) / nullif(CAST(sum(w * (2 * (y * p) + ((1 - y) * p) + (y * (1 - p)))) AS DOUBLE), 0)));
 
 -- The harmonic mean of precision and recall.
 CREATE OR REPLACE MACRO f1_score(y_true, y_pred, sample_weight := 1, pos_label := NULL) AS
     CASE WHEN apportion_two_labels(y_true, y_pred, pos_label)
     THEN apportion_f1(apportion_binary(y_true, pos_label), apportion_binary(y_pred, pos_label), apportion_weight(sample_weight)) END;
 
-CREATE OR REPLACE MACRO apportion_log_loss(y, p, w) AS apportion_finite((fsum(w * (-ln(CASE WHEN abs(1 - y - p) < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE abs(1 - y - p) END))) / nullif(fsum(CASE WHEN (y + p) IS NOT NULL THEN w END), 0)));
+CREATE OR REPLACE MACRO apportion_log_loss(y, p, w) AS apportion_finite((CAST(sum(w * (-ln(CASE WHEN abs(1 - y - p) < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE abs(1 - y - p) END))) AS DOUBLE) / nullif(fsum(CASE WHEN (y + p) IS NOT NULL THEN w END), 0)));
 
 -- The mean negative logarithm of the probability given to the true class.
 CREATE OR REPLACE MACRO log_loss(y_true, y_score, sample_weight := 1, pos_label := NULL) AS
     CASE WHEN apportion_one_of(apportion_negatives(y_true, pos_label))
     THEN apportion_log_loss(apportion_binary(y_true, pos_label), apportion_probability(y_score), apportion_weight(sample_weight)) END;
 
-CREATE OR REPLACE MACRO apportion_brier_score(y, p, w) AS apportion_finite((fsum(w * ((y - p) * (y - p))) / nullif(fsum(CASE WHEN (y + p) IS NOT NULL THEN w END), 0)));
+CREATE OR REPLACE MACRO apportion_brier_score(y, p, w) AS apportion_finite((CAST(sum(w * ((y - p) * (y - p))) AS DOUBLE) / nullif(fsum(CASE WHEN (y + p) IS NOT NULL THEN w END), 0)));
 
 -- The mean squared error of the probabilities.
 CREATE OR REPLACE MACRO brier_score_loss(y_true, y_score, sample_weight := 1, pos_label := NULL) AS
     CASE WHEN apportion_one_of(apportion_negatives(y_true, pos_label))
     THEN apportion_brier_score(apportion_binary(y_true, pos_label), apportion_probability(y_score), apportion_weight(sample_weight)) END;
 
-CREATE OR REPLACE MACRO apportion_mae(y, p, w) AS apportion_finite((fsum(w * (abs(y - p))) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
+CREATE OR REPLACE MACRO apportion_mae(y, p, w) AS apportion_finite((CAST(sum(w * (abs(y - p))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
 
 -- Mean absolute error.
 CREATE OR REPLACE MACRO mean_absolute_error(y_true, y_pred, sample_weight := 1) AS
     apportion_mae(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
 
-CREATE OR REPLACE MACRO apportion_mape(y, p, w) AS apportion_finite((fsum(w * (abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
+CREATE OR REPLACE MACRO apportion_mape(y, p, w) AS apportion_finite((CAST(sum(w * (abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
 
 -- Mean absolute error as a share of the truth.
 CREATE OR REPLACE MACRO mean_absolute_percentage_error(y_true, y_pred, sample_weight := 1) AS
     apportion_mape(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
 
-CREATE OR REPLACE MACRO apportion_mse(y, p, w) AS apportion_finite((fsum(w * ((y - p) * (y - p))) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
+CREATE OR REPLACE MACRO apportion_mse(y, p, w) AS apportion_finite((CAST(sum(w * ((y - p) * (y - p))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
 
 -- Mean squared error.
 CREATE OR REPLACE MACRO mean_squared_error(y_true, y_pred, sample_weight := 1) AS
     apportion_mse(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
 
-CREATE OR REPLACE MACRO apportion_msle(y, p, w) AS apportion_finite((fsum(w * (pow(ln(1 + y) - ln(1 + p), 2))) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
+CREATE OR REPLACE MACRO apportion_msle(y, p, w) AS apportion_finite((CAST(sum(w * ((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p)))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
 
 -- Mean squared error of log(1 + value).
 CREATE OR REPLACE MACRO mean_squared_log_error(y_true, y_pred, sample_weight := 1) AS
     apportion_msle(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
 
-CREATE OR REPLACE MACRO apportion_rmse(y, p, w) AS apportion_finite(sqrt((fsum(w * ((y - p) * (y - p))) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0))));
+CREATE OR REPLACE MACRO apportion_rmse(y, p, w) AS apportion_finite(sqrt((CAST(sum(w * ((y - p) * (y - p))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0))));
 
 -- The square root of `mse`.
 CREATE OR REPLACE MACRO root_mean_squared_error(y_true, y_pred, sample_weight := 1) AS
     apportion_rmse(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
 
-CREATE OR REPLACE MACRO apportion_rmsle(y, p, w) AS apportion_finite(sqrt((fsum(w * (pow(ln(1 + y) - ln(1 + p), 2))) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0))));
+CREATE OR REPLACE MACRO apportion_rmsle(y, p, w) AS apportion_finite(sqrt((CAST(sum(w * ((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p)))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0))));
 
 -- The square root of `msle`.
 CREATE OR REPLACE MACRO root_mean_squared_log_error(y_true, y_pred, sample_weight := 1) AS
     apportion_rmsle(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
 
-CREATE OR REPLACE MACRO apportion_r2(y, p, w) AS apportion_finite((CASE WHEN count((y - p)) < 2 THEN NULL WHEN fsum(CASE WHEN (CASE WHEN (y - p) IS NOT NULL THEN (y) END) IS NOT NULL THEN w END) = 0 OR NOT isfinite(fsum(w * ((y - p) * (y - p))) + apportion_squared_deviations((CASE WHEN (y - p) IS NOT NULL THEN (y) END), w)) THEN NULL WHEN apportion_squared_deviations((CASE WHEN (y - p) IS NOT NULL THEN (y) END), w) > 0 THEN 1 - fsum(w * ((y - p) * (y - p))) / apportion_squared_deviations((CASE WHEN (y - p) IS NOT NULL THEN (y) END), w) WHEN fsum(w * ((y - p) * (y - p))) > 0 THEN 0 ELSE 1 END));
+CREATE OR REPLACE MACRO apportion_r2(y, p, w) AS apportion_finite((CASE WHEN count((y - p)) < 2 THEN NULL WHEN fsum(CASE WHEN (y - p) IS NOT NULL THEN w END) = 0 OR NOT isfinite(CAST(sum(w * ((y - p) * (y - p))) AS DOUBLE) + apportion_squared_deviations(((y) + 0 * (y - p)), w)) THEN NULL WHEN apportion_squared_deviations(((y) + 0 * (y - p)), w) > 0 THEN 1 - CAST(sum(w * ((y - p) * (y - p))) AS DOUBLE) / apportion_squared_deviations(((y) + 0 * (y - p)), w) WHEN CAST(sum(w * ((y - p) * (y - p))) AS DOUBLE) > 0 THEN 0 ELSE 1 END));
 
 -- One less the mean squared error over the truth's variance.
 CREATE OR REPLACE MACRO r2_score(y_true, y_pred, sample_weight := 1) AS
     apportion_r2(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
 
-CREATE OR REPLACE MACRO apportion_explained_variance(y, p, w) AS apportion_finite((CASE WHEN count((y - p)) < 2 THEN NULL WHEN fsum(CASE WHEN (CASE WHEN (y - p) IS NOT NULL THEN (y) END) IS NOT NULL THEN w END) = 0 OR NOT isfinite(apportion_squared_deviations((y - p), w) + apportion_squared_deviations((CASE WHEN (y - p) IS NOT NULL THEN (y) END), w)) THEN NULL WHEN apportion_squared_deviations((CASE WHEN (y - p) IS NOT NULL THEN (y) END), w) > 0 THEN 1 - apportion_squared_deviations((y - p), w) / apportion_squared_deviations((CASE WHEN (y - p) IS NOT NULL THEN (y) END), w) WHEN apportion_squared_deviations((y - p), w) > 0 THEN 0 ELSE 1 END));
+CREATE OR REPLACE MACRO apportion_explained_variance(y, p, w) AS apportion_finite((CASE WHEN count((y - p)) < 2 THEN NULL WHEN fsum(CASE WHEN (y - p) IS NOT NULL THEN w END) = 0 OR NOT isfinite(apportion_squared_deviations((y - p), w) + apportion_squared_deviations(((y) + 0 * (y - p)), w)) THEN NULL WHEN apportion_squared_deviations(((y) + 0 * (y - p)), w) > 0 THEN 1 - apportion_squared_deviations((y - p), w) / apportion_squared_deviations(((y) + 0 * (y - p)), w) WHEN apportion_squared_deviations((y - p), w) > 0 THEN 0 ELSE 1 END));
 
 -- One less the errors' variance over the truth's.
 CREATE OR REPLACE MACRO explained_variance_score(y_true, y_pred, sample_weight := 1) AS
@@ -196,7 +196,7 @@ derived AS NOT MATERIALIZED (
     FROM apportion_source
 ),
 observations AS NOT MATERIALIZED (SELECT * FROM derived),
-cells AS (
+cells AS MATERIALIZED (
     SELECT chunk, y, p, scored, count(*) AS n,
         avg(log_loss_term) AS log_loss_term,
         avg(brier_score_term) AS brier_score_term,
@@ -204,7 +204,7 @@ cells AS (
     FROM observations
     GROUP BY chunk, y, p, scored
 ),
-sums AS (
+sums AS MATERIALIZED (
     SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_1,
@@ -222,35 +222,36 @@ sums AS (
         fsum(w * ((1 - y) * p)) AS sum_13,
         fsum(w * (y * (1 - p))) AS sum_14,
         fsum(w * (log_loss_term)) AS sum_15,
-        fsum(w * (brier_score_term)) AS sum_16
+        fsum(w * (brier_score_term)) AS sum_16,
+        CAST(sum(CASE WHEN ((y + scored) + nullif(scored, 0)) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_17,
+        fsum(w * (y * nullif(scored, 0))) AS sum_18
     FROM cells
     GROUP BY cells.chunk
 ),
+parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, sum_17, sum_18 FROM sums) AS one))),
+rankable AS NOT MATERIALIZED (
+    SELECT observations.*, part FROM observations JOIN parts ON observations.chunk = parts.chunk
+    WHERE scored = 1 AND (y + scored) IS NOT NULL
+),
 ranks_by_class AS (
-    SELECT chunk,
-        sum(t_0) AS positive_0, sum((1 - t_0)) AS negative_0,
-        sum((positive_above_0 - t_0 * weight_above_0)) AS total_roc_auc_0,
-        sum((t_0 * positive_above_0 / nullif(weight_above_0, 0))) AS total_average_precision_0
+    SELECT part, CAST(count(*) AS DOUBLE) AS positive_0, any_value(sum_17) - count(*) AS negative_0,
+        sum(((1) * ((share_above * sum_17) / 2 + (weight_over) / 2))) AS total_roc_auc_0,
+        sum(((1) * (share_of_positives * sum_18) / nullif((share_above * sum_17), 0))) AS total_average_precision_0
     FROM (
-        SELECT *,
-            CAST(sum(t_0) OVER by_score AS DOUBLE) AS positive_above_0,
-            round(cume_dist() OVER by_score * count(*) OVER whole) AS weight_above_0
+        SELECT *, cume_dist() OVER (PARTITION BY part ORDER BY weight_over ASC) AS share_of_positives
         FROM (
-            SELECT chunk, score_1 AS s, y AS t_0
-            FROM observations
-            WHERE scored = 1 AND (y + scored) IS NOT NULL
+            SELECT part, y AS t, CAST(rank() OVER by_score - 1 AS UINTEGER) AS weight_over, cume_dist() OVER by_score AS share_above
+            FROM rankable WINDOW by_score AS (PARTITION BY part ORDER BY score_1 DESC)
         )
-        WINDOW whole AS (PARTITION BY chunk), by_score AS (PARTITION BY chunk ORDER BY s DESC)
+        WHERE t = 1
     )
-    GROUP BY chunk
+    JOIN parts USING (part) GROUP BY part
 ),
 ranks AS (
     SELECT chunk,
-        avg(coalesce(CASE WHEN positive_0 > 0 AND negative_0 > 0
-            THEN (0.5 + total_roc_auc_0 / nullif(2 * positive_0 * negative_0, 0)) END, CAST('NaN' AS DOUBLE))) AS roc_auc_0,
-        avg(coalesce(CASE WHEN positive_0 > 0 AND negative_0 > 0
-            THEN (total_average_precision_0 / nullif(positive_0, 0)) END, CAST('NaN' AS DOUBLE))) AS average_precision_0
-    FROM ranks_by_class
+        CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0)) END) = 1 THEN avg((1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0))) END AS roc_auc_0,
+        CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (total_average_precision_0 / nullif(positive_0, 0)) END) = 1 THEN avg((total_average_precision_0 / nullif(positive_0, 0))) END AS average_precision_0
+    FROM ranks_by_class JOIN parts USING (part)
     GROUP BY chunk
 ),
 chunks AS (
@@ -287,15 +288,15 @@ derived AS NOT MATERIALIZED (
     FROM apportion_source
 ),
 observations AS NOT MATERIALIZED (SELECT * FROM derived),
-cells AS (
+cells AS MATERIALIZED (
     SELECT chunk, y, p, scored, count(*) AS n,
-        sum(w * log_loss_term) / nullif(sum(w), 0) AS log_loss_term,
-        sum(w * brier_score_term) / nullif(sum(w), 0) AS brier_score_term,
+        coalesce(sum(w * log_loss_term) / nullif(sum(w), 0), 0 * min(log_loss_term)) AS log_loss_term,
+        coalesce(sum(w * brier_score_term) / nullif(sum(w), 0), 0 * min(brier_score_term)) AS brier_score_term,
         sum(w * w) AS w2, fsum(w) AS w
     FROM observations
     GROUP BY chunk, y, p, scored
 ),
-sums AS (
+sums AS MATERIALIZED (
     SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_1,
@@ -316,35 +317,38 @@ sums AS (
         fsum(w * (log_loss_term)) AS sum_16,
         fsum(CASE WHEN (y + scored) IS NOT NULL THEN w END) AS sum_17,
         fsum(w * (brier_score_term)) AS sum_18,
-        fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_19
+        fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_19,
+        CAST(sum(CASE WHEN ((y + scored) + nullif(scored, 0)) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_20
     FROM cells
     GROUP BY cells.chunk
 ),
+parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, sum_20 FROM sums) AS one))),
+rankable AS NOT MATERIALIZED (
+    SELECT observations.*, part FROM observations JOIN parts ON observations.chunk = parts.chunk
+    WHERE scored = 1 AND (y + scored) IS NOT NULL
+),
 ranks_by_class AS (
-    SELECT chunk,
-        sum(w * t_0) AS positive_0, sum(w * (1 - t_0)) AS negative_0,
-        sum(w * (positive_above_0 - t_0 * weight_above_0)) AS total_roc_auc_0,
-        sum(w * (t_0 * positive_above_0 / nullif(weight_above_0, 0))) AS total_average_precision_0
+    SELECT part,
+        CAST(sum(w * t_0) AS DOUBLE) AS positive_0, CAST(sum(w * (1 - t_0)) AS DOUBLE) AS negative_0,
+        sum(w * ((t_0) * ((weight_above_0) / 2 + (weight_over_0) / 2))) AS total_roc_auc_0,
+        sum(w * ((t_0) * (positive_above_0) / nullif((weight_above_0), 0))) AS total_average_precision_0
     FROM (
         SELECT *,
             sum(w * t_0) OVER by_score AS positive_above_0,
-            sum(w) OVER by_score AS weight_above_0
+            sum(w) OVER by_score AS weight_above_0, sum(w) OVER by_score - sum(w) OVER tied AS weight_over_0
         FROM (
-            SELECT chunk, w, score_1 AS s, y AS t_0
-            FROM observations
-            WHERE scored = 1 AND (y + scored) IS NOT NULL
+            SELECT part, w, score_1 AS s, y AS t_0
+            FROM rankable
         )
-        WINDOW whole AS (PARTITION BY chunk), by_score AS (PARTITION BY chunk ORDER BY s DESC)
+        WINDOW by_score AS (PARTITION BY part ORDER BY s DESC), tied AS (by_score RANGE CURRENT ROW)
     )
-    GROUP BY chunk
+    GROUP BY part
 ),
 ranks AS (
     SELECT chunk,
-        avg(coalesce(CASE WHEN positive_0 > 0 AND negative_0 > 0
-            THEN (0.5 + total_roc_auc_0 / nullif(2 * positive_0 * negative_0, 0)) END, CAST('NaN' AS DOUBLE))) AS roc_auc_0,
-        avg(coalesce(CASE WHEN positive_0 > 0 AND negative_0 > 0
-            THEN (total_average_precision_0 / nullif(positive_0, 0)) END, CAST('NaN' AS DOUBLE))) AS average_precision_0
-    FROM ranks_by_class
+        CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0)) END) = 1 THEN avg((1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0))) END AS roc_auc_0,
+        CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (total_average_precision_0 / nullif(positive_0, 0)) END) = 1 THEN avg((total_average_precision_0 / nullif(positive_0, 0))) END AS average_precision_0
+    FROM ranks_by_class JOIN parts USING (part)
     GROUP BY chunk
 ),
 chunks AS (
@@ -380,40 +384,53 @@ derived AS NOT MATERIALIZED (
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
     FROM apportion_source
 ),
-ranked AS NOT MATERIALIZED (
-    SELECT * EXCLUDE (t, positive, negative, positive_above, weight_above, beaten, beaten_by, s, precision_at, penalty),
+unranked AS NOT MATERIALIZED (SELECT * FROM derived),
+class_totals AS (
+    SELECT chunk, count(*) AS size,
+        CAST(sum(CASE WHEN scored = 1 THEN y END) AS DOUBLE) AS positive_0, CAST(sum((1 - CASE WHEN scored = 1 THEN y END)) AS DOUBLE) AS negative_0
+    FROM unranked GROUP BY chunk
+),
+parts_of_rows AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_totals AS one))),
+numbered AS NOT MATERIALIZED (
+    SELECT unranked.*, part FROM unranked JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk
+),
+row_values AS NOT MATERIALIZED (
+    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, part,
         CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN t * beaten + (1 - t) * beaten_by END AS roc_auc_row,
         CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) END AS average_precision_row
     FROM (
         SELECT *, coalesce(positive_above / nullif(weight_above, 0), 0) AS precision_at,
-            CAST(sum(CAST(t / nullif(weight_above, 0) * 4611686018427387904e0 AS BIGINT)) OVER from_below AS DOUBLE) / 4611686018427387904e0 AS penalty
+            (positive_above - positive_tied / 2) / nullif(positive, 0) AS beaten_by,
+            1 - (weight_above / 2 + weight_over / 2 + positive_tied / 2 - positive_above) / nullif(negative, 0) AS beaten
         FROM (
-            SELECT * EXCLUDE (positive_tied, weight_tied),
-                (positive_above - positive_tied / 2) / nullif(positive, 0) AS beaten_by,
-                1 - (weight_above - weight_tied / 2 - positive_above + positive_tied / 2) / nullif(negative, 0) AS beaten
+            SELECT *,
+                CAST(sum(CAST(t / nullif(weight_above, 0) * 4611686018427387904e0 AS BIGINT)) OVER from_below AS DOUBLE) / 4611686018427387904e0 AS penalty
             FROM (
-                SELECT *,
-                    CAST(sum(t) OVER whole AS DOUBLE) AS positive,
-                    CAST(sum((1 - t)) OVER whole AS DOUBLE) AS negative,
-                    CAST(sum(t) OVER by_score AS DOUBLE) AS positive_above,
-                    CAST(sum(t) OVER tied AS DOUBLE) AS positive_tied,
-                    CAST(round(cume_dist() OVER by_score * count(*) OVER whole) AS BIGINT) AS weight_above,
-                    round(cume_dist() OVER by_score * count(*) OVER whole) - rank() OVER by_score + 1 AS weight_tied
+                SELECT * EXCLUDE (size, positive, negative), CAST(share_above * size AS UINTEGER) AS weight_above
                 FROM (
-                    SELECT *, CASE WHEN scored = 1 THEN y END AS t,
-                        CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
-                    FROM derived
+                    SELECT *,
+                        CAST(CAST(sum(t) OVER by_score AS BIGINT) AS UINTEGER) AS positive_above,
+                        CAST(CAST(sum(t) OVER tied AS BIGINT) AS UINTEGER) AS positive_tied,
+                        cume_dist() OVER by_score AS share_above, CAST(rank() OVER by_score - 1 AS UINTEGER) AS weight_over
+                    FROM (
+                        SELECT *, CASE WHEN scored = 1 THEN y END AS t,
+                            CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
+                        FROM numbered
+                    )
+                    WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
                 )
-                WINDOW whole AS (PARTITION BY chunk),
-                    by_score AS (PARTITION BY chunk ORDER BY s DESC NULLS LAST),
-                    tied AS (by_score RANGE CURRENT ROW)
+                JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
             )
+            WINDOW from_below AS (PARTITION BY part ORDER BY weight_above DESC)
         )
-        WINDOW from_below AS (PARTITION BY chunk ORDER BY weight_above DESC)
+        JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
     )
 ),
-observations AS (SELECT * FROM ranked),
-cells AS (
+ranked AS NOT MATERIALIZED (
+    SELECT * EXCLUDE (part) FROM row_values JOIN (SELECT chunk, part FROM parts_of_rows) USING (part)
+),
+observations AS MATERIALIZED (SELECT * FROM ranked),
+cells AS MATERIALIZED (
     SELECT chunk, y, p, scored, count(*) AS n,
         avg(log_loss_term) AS log_loss_term,
         avg(brier_score_term) AS brier_score_term,
@@ -423,7 +440,7 @@ cells AS (
     FROM observations
     GROUP BY chunk, y, p, scored
 ),
-sums AS (
+sums AS MATERIALIZED (
     SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         fsum(w * roc_auc_row) AS sum_1,
@@ -478,7 +495,7 @@ SELECT chunk AS part, position, id AS identifier,
     CASE WHEN isfinite(instances.value_10) THEN CAST(((y * (1 - p))) AS DOUBLE) END AS false_negative_contribution,
     CASE WHEN isfinite(instances.value_11) THEN CAST((log_loss_term) AS DOUBLE) END AS log_loss_contribution,
     CASE WHEN isfinite(instances.value_12) THEN CAST((brier_score_term) AS DOUBLE) END AS brier_score_contribution
-FROM (SELECT * FROM observations JOIN chunks USING (chunk)) AS instances;
+FROM (SELECT * FROM observations JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) USING (chunk)) AS instances;
 
 CREATE OR REPLACE MACRO apportion_classification_contributions_weighted(apportion_table) AS TABLE
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
@@ -489,50 +506,63 @@ derived AS NOT MATERIALIZED (
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
     FROM apportion_source
 ),
-ranked AS NOT MATERIALIZED (
-    SELECT * EXCLUDE (t, positive, negative, positive_above, weight_above, beaten, beaten_by, s, precision_at, penalty),
+unranked AS NOT MATERIALIZED (SELECT * FROM derived),
+class_totals AS (
+    SELECT chunk, count(*) AS size,
+        CAST(sum(w * CASE WHEN scored = 1 THEN y END) AS DOUBLE) AS positive_0, CAST(sum(w * (1 - CASE WHEN scored = 1 THEN y END)) AS DOUBLE) AS negative_0
+    FROM unranked GROUP BY chunk
+),
+parts_of_rows AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_totals AS one))),
+numbered AS NOT MATERIALIZED (
+    SELECT unranked.*, part FROM unranked JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk
+),
+row_values AS NOT MATERIALIZED (
+    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, w, part,
         CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN t * beaten + (1 - t) * beaten_by END AS roc_auc_row,
         CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) END AS average_precision_row
     FROM (
         SELECT *, coalesce(positive_above / nullif(weight_above, 0), 0) AS precision_at,
-            sum(w * t / nullif(weight_above, 0)) OVER from_below AS penalty
+            (positive_above - positive_tied / 2) / nullif(positive, 0) AS beaten_by,
+            1 - (weight_above / 2 + weight_over / 2 + positive_tied / 2 - positive_above) / nullif(negative, 0) AS beaten
         FROM (
-            SELECT * EXCLUDE (positive_tied, weight_tied),
-                (positive_above - positive_tied / 2) / nullif(positive, 0) AS beaten_by,
-                1 - (weight_above - weight_tied / 2 - positive_above + positive_tied / 2) / nullif(negative, 0) AS beaten
+            SELECT *,
+                sum(w * t / nullif(weight_above, 0)) OVER from_below AS penalty
             FROM (
-                SELECT *,
-                    sum(w * t) OVER whole AS positive,
-                    sum(w * (1 - t)) OVER whole AS negative,
-                    sum(w * t) OVER by_score AS positive_above,
-                    sum(w * t) OVER tied AS positive_tied,
-                    sum(w) OVER by_score AS weight_above,
-                    sum(w) OVER tied AS weight_tied
+                SELECT * EXCLUDE (size, positive, negative)
                 FROM (
-                    SELECT *, CASE WHEN scored = 1 THEN y END AS t,
-                        CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
-                    FROM derived
+                    SELECT *,
+                        CAST(sum(w * t) OVER by_score AS DOUBLE) AS positive_above,
+                        CAST(sum(w * t) OVER tied AS DOUBLE) AS positive_tied,
+                        sum(w) OVER by_score AS weight_above, sum(w) OVER by_score - sum(w) OVER tied AS weight_over
+                    FROM (
+                        SELECT *, CASE WHEN scored = 1 THEN y END AS t,
+                            CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
+                        FROM numbered
+                    )
+                    WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
                 )
-                WINDOW whole AS (PARTITION BY chunk),
-                    by_score AS (PARTITION BY chunk ORDER BY s DESC NULLS LAST),
-                    tied AS (by_score RANGE CURRENT ROW)
+                JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
             )
+            WINDOW from_below AS (PARTITION BY part ORDER BY s ASC)
         )
-        WINDOW from_below AS (PARTITION BY chunk ORDER BY s ASC)
+        JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
     )
 ),
-observations AS (SELECT * FROM ranked),
-cells AS (
+ranked AS NOT MATERIALIZED (
+    SELECT * EXCLUDE (part) FROM row_values JOIN (SELECT chunk, part FROM parts_of_rows) USING (part)
+),
+observations AS MATERIALIZED (SELECT * FROM ranked),
+cells AS MATERIALIZED (
     SELECT chunk, y, p, scored, count(*) AS n,
-        sum(w * log_loss_term) / nullif(sum(w), 0) AS log_loss_term,
-        sum(w * brier_score_term) / nullif(sum(w), 0) AS brier_score_term,
-        sum(w * roc_auc_row) / nullif(sum(w), 0) AS roc_auc_row,
-        sum(w * average_precision_row) / nullif(sum(w), 0) AS average_precision_row,
+        coalesce(sum(w * log_loss_term) / nullif(sum(w), 0), 0 * min(log_loss_term)) AS log_loss_term,
+        coalesce(sum(w * brier_score_term) / nullif(sum(w), 0), 0 * min(brier_score_term)) AS brier_score_term,
+        coalesce(sum(w * roc_auc_row) / nullif(sum(w), 0), 0 * min(roc_auc_row)) AS roc_auc_row,
+        coalesce(sum(w * average_precision_row) / nullif(sum(w), 0), 0 * min(average_precision_row)) AS average_precision_row,
         sum(w * w) AS w2, fsum(w) AS w
     FROM observations
     GROUP BY chunk, y, p, scored
 ),
-sums AS (
+sums AS MATERIALIZED (
     SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         fsum(w * roc_auc_row) AS sum_1,
@@ -590,34 +620,33 @@ SELECT chunk AS part, position, id AS identifier,
     CASE WHEN isfinite(instances.value_10) THEN CAST((w * (y * (1 - p))) AS DOUBLE) END AS false_negative_contribution,
     CASE WHEN isfinite(instances.value_11) THEN CAST((log_loss_term) AS DOUBLE) END AS log_loss_contribution,
     CASE WHEN isfinite(instances.value_12) THEN CAST((brier_score_term) AS DOUBLE) END AS brier_score_contribution
-FROM (SELECT * FROM observations JOIN chunks USING (chunk)) AS instances;
+FROM (SELECT * FROM observations JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) USING (chunk)) AS instances;
 
 CREATE OR REPLACE MACRO apportion_regression_metrics(apportion_table) AS TABLE
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
 observations AS NOT MATERIALIZED (SELECT * FROM apportion_source),
 centres AS (
     SELECT chunk,
-        least(greatest(avg((CASE WHEN (y - p) IS NOT NULL THEN (y) END)), min((CASE WHEN (y - p) IS NOT NULL THEN (y) END))), max((CASE WHEN (y - p) IS NOT NULL THEN (y) END))) AS centre_0,
+        least(greatest(avg(((y) + 0 * (y - p))), min(((y) + 0 * (y - p)))), max(((y) + 0 * (y - p)))) AS centre_0,
         least(greatest(avg((y - p)), min((y - p))), max((y - p))) AS centre_1
     FROM observations
     GROUP BY chunk
 ),
-sums AS (
+sums AS MATERIALIZED (
     SELECT observations.chunk, count(*) AS n_rows,
         any_value(centres.centre_0) AS centre_0,
         any_value(centres.centre_1) AS centre_1,
         count((y - p)) AS sum_0,
-        fsum((abs(y - p))) AS sum_1,
-        fsum((abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) AS sum_2,
-        fsum(((y - p) * (y - p))) AS sum_3,
-        fsum((pow(ln(1 + y) - ln(1 + p), 2))) AS sum_4,
-        count((CASE WHEN (y - p) IS NOT NULL THEN (y) END)) AS sum_5,
-        fsum(((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0)) AS sum_6,
-        fsum(((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0) * ((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0)) AS sum_7,
-        fsum(((y - p) - centre_1)) AS sum_8,
-        fsum(((y - p) - centre_1) * ((y - p) - centre_1)) AS sum_9
+        CAST(sum((abs(y - p))) AS DOUBLE) AS sum_1,
+        CAST(sum((abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) AS DOUBLE) AS sum_2,
+        CAST(sum(((y - p) * (y - p))) AS DOUBLE) AS sum_3,
+        CAST(sum(((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p)))) AS DOUBLE) AS sum_4,
+        CAST(sum((((y) + 0 * (y - p)) - centre_0)) AS DOUBLE) AS sum_5,
+        CAST(sum((((y) + 0 * (y - p)) - centre_0) * (((y) + 0 * (y - p)) - centre_0)) AS DOUBLE) AS sum_6,
+        CAST(sum(((y - p) - centre_1)) AS DOUBLE) AS sum_7,
+        CAST(sum(((y - p) - centre_1) * ((y - p) - centre_1)) AS DOUBLE) AS sum_8
     FROM observations
-    LEFT JOIN centres ON observations.chunk = centres.chunk
+    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk = centres.chunk
     GROUP BY observations.chunk
 ),
 chunks AS (
@@ -628,8 +657,8 @@ chunks AS (
         CAST((sum_4 / nullif(sum_0, 0)) AS DOUBLE) AS value_3,
         CAST(sqrt((sum_3 / nullif(sum_0, 0))) AS DOUBLE) AS value_4,
         CAST(sqrt((sum_4 / nullif(sum_0, 0))) AS DOUBLE) AS value_5,
-        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_5 = 0 OR NOT isfinite(sum_3 + (sum_7 - sum_6 * sum_6 / sum_5)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_5) > 0 THEN 1 - sum_3 / (sum_7 - sum_6 * sum_6 / sum_5) WHEN sum_3 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
-        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_5 = 0 OR NOT isfinite((sum_9 - sum_8 * sum_8 / sum_5) + (sum_7 - sum_6 * sum_6 / sum_5)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_5) > 0 THEN 1 - (sum_9 - sum_8 * sum_8 / sum_5) / (sum_7 - sum_6 * sum_6 / sum_5) WHEN (sum_9 - sum_8 * sum_8 / sum_5) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite(sum_3 + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - sum_3 / (sum_6 - sum_5 * sum_5 / sum_0) WHEN sum_3 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite((sum_8 - sum_7 * sum_7 / sum_0) + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - (sum_8 - sum_7 * sum_7 / sum_0) / (sum_6 - sum_5 * sum_5 / sum_0) WHEN (sum_8 - sum_7 * sum_7 / sum_0) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
     FROM sums
 )
 SELECT chunk AS part, unnest(range(8)) AS place,
@@ -643,29 +672,28 @@ WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_t
 observations AS NOT MATERIALIZED (SELECT * FROM apportion_source),
 centres AS (
     SELECT chunk,
-        least(greatest(avg((CASE WHEN (y - p) IS NOT NULL THEN (y) END)), min((CASE WHEN (y - p) IS NOT NULL THEN (y) END))), max((CASE WHEN (y - p) IS NOT NULL THEN (y) END))) AS centre_0,
+        least(greatest(avg(((y) + 0 * (y - p))), min(((y) + 0 * (y - p)))), max(((y) + 0 * (y - p)))) AS centre_0,
         least(greatest(avg((y - p)), min((y - p))), max((y - p))) AS centre_1
     FROM observations WHERE w > 0
     GROUP BY chunk
 ),
-sums AS (
+sums AS MATERIALIZED (
     SELECT observations.chunk, count(*) AS n_rows,
         any_value(centres.centre_0) AS centre_0,
         any_value(centres.centre_1) AS centre_1,
         count((y - p)) AS sum_0,
-        fsum(w * (abs(y - p))) AS sum_1,
+        CAST(sum(w * (abs(y - p))) AS DOUBLE) AS sum_1,
         fsum(CASE WHEN (y - p) IS NOT NULL THEN w END) AS sum_2,
-        fsum(w * (abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) AS sum_3,
-        fsum(w * ((y - p) * (y - p))) AS sum_4,
-        fsum(w * (pow(ln(1 + y) - ln(1 + p), 2))) AS sum_5,
-        fsum(CASE WHEN (CASE WHEN (y - p) IS NOT NULL THEN (y) END) IS NOT NULL THEN w END) AS sum_6,
-        fsum(w * ((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0)) AS sum_7,
-        fsum(w * ((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0) * ((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0)) AS sum_8,
-        fsum(w * ((y - p) - centre_1)) AS sum_9,
-        fsum(w * ((y - p) - centre_1) * ((y - p) - centre_1)) AS sum_10,
-        fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_11
+        CAST(sum(w * (abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) AS DOUBLE) AS sum_3,
+        CAST(sum(w * ((y - p) * (y - p))) AS DOUBLE) AS sum_4,
+        CAST(sum(w * ((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p)))) AS DOUBLE) AS sum_5,
+        CAST(sum(w * (((y) + 0 * (y - p)) - centre_0)) AS DOUBLE) AS sum_6,
+        CAST(sum(w * (((y) + 0 * (y - p)) - centre_0) * (((y) + 0 * (y - p)) - centre_0)) AS DOUBLE) AS sum_7,
+        CAST(sum(w * ((y - p) - centre_1)) AS DOUBLE) AS sum_8,
+        CAST(sum(w * ((y - p) - centre_1) * ((y - p) - centre_1)) AS DOUBLE) AS sum_9,
+        fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_10
     FROM observations
-    LEFT JOIN centres ON observations.chunk = centres.chunk
+    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk = centres.chunk
     GROUP BY observations.chunk
 ),
 chunks AS (
@@ -676,8 +704,8 @@ chunks AS (
         CAST((sum_5 / nullif(sum_2, 0)) AS DOUBLE) AS value_3,
         CAST(sqrt((sum_4 / nullif(sum_2, 0))) AS DOUBLE) AS value_4,
         CAST(sqrt((sum_5 / nullif(sum_2, 0))) AS DOUBLE) AS value_5,
-        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_6 = 0 OR NOT isfinite(sum_4 + (sum_8 - sum_7 * sum_7 / sum_6)) THEN NULL WHEN (sum_8 - sum_7 * sum_7 / sum_6) > 0 THEN 1 - sum_4 / (sum_8 - sum_7 * sum_7 / sum_6) WHEN sum_4 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
-        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_6 = 0 OR NOT isfinite((sum_10 - sum_9 * sum_9 / sum_6) + (sum_8 - sum_7 * sum_7 / sum_6)) THEN NULL WHEN (sum_8 - sum_7 * sum_7 / sum_6) > 0 THEN 1 - (sum_10 - sum_9 * sum_9 / sum_6) / (sum_8 - sum_7 * sum_7 / sum_6) WHEN (sum_10 - sum_9 * sum_9 / sum_6) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite(sum_4 + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - sum_4 / (sum_7 - sum_6 * sum_6 / sum_2) WHEN sum_4 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite((sum_9 - sum_8 * sum_8 / sum_2) + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - (sum_9 - sum_8 * sum_8 / sum_2) / (sum_7 - sum_6 * sum_6 / sum_2) WHEN (sum_9 - sum_8 * sum_8 / sum_2) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
     FROM sums
 )
 SELECT chunk AS part, unnest(range(8)) AS place,
@@ -691,27 +719,26 @@ WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_t
 observations AS NOT MATERIALIZED (SELECT * FROM apportion_source),
 centres AS (
     SELECT chunk,
-        least(greatest(avg((CASE WHEN (y - p) IS NOT NULL THEN (y) END)), min((CASE WHEN (y - p) IS NOT NULL THEN (y) END))), max((CASE WHEN (y - p) IS NOT NULL THEN (y) END))) AS centre_0,
+        least(greatest(avg(((y) + 0 * (y - p))), min(((y) + 0 * (y - p)))), max(((y) + 0 * (y - p)))) AS centre_0,
         least(greatest(avg((y - p)), min((y - p))), max((y - p))) AS centre_1
     FROM observations
     GROUP BY chunk
 ),
-sums AS (
+sums AS MATERIALIZED (
     SELECT observations.chunk, count(*) AS n_rows,
         any_value(centres.centre_0) AS centre_0,
         any_value(centres.centre_1) AS centre_1,
         count((y - p)) AS sum_0,
-        fsum((abs(y - p))) AS sum_1,
-        fsum((abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) AS sum_2,
-        fsum(((y - p) * (y - p))) AS sum_3,
-        fsum((pow(ln(1 + y) - ln(1 + p), 2))) AS sum_4,
-        count((CASE WHEN (y - p) IS NOT NULL THEN (y) END)) AS sum_5,
-        fsum(((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0)) AS sum_6,
-        fsum(((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0) * ((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0)) AS sum_7,
-        fsum(((y - p) - centre_1)) AS sum_8,
-        fsum(((y - p) - centre_1) * ((y - p) - centre_1)) AS sum_9
+        CAST(sum((abs(y - p))) AS DOUBLE) AS sum_1,
+        CAST(sum((abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) AS DOUBLE) AS sum_2,
+        CAST(sum(((y - p) * (y - p))) AS DOUBLE) AS sum_3,
+        CAST(sum(((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p)))) AS DOUBLE) AS sum_4,
+        CAST(sum((((y) + 0 * (y - p)) - centre_0)) AS DOUBLE) AS sum_5,
+        CAST(sum((((y) + 0 * (y - p)) - centre_0) * (((y) + 0 * (y - p)) - centre_0)) AS DOUBLE) AS sum_6,
+        CAST(sum(((y - p) - centre_1)) AS DOUBLE) AS sum_7,
+        CAST(sum(((y - p) - centre_1) * ((y - p) - centre_1)) AS DOUBLE) AS sum_8
     FROM observations
-    LEFT JOIN centres ON observations.chunk = centres.chunk
+    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk = centres.chunk
     GROUP BY observations.chunk
 ),
 chunks AS (
@@ -722,49 +749,48 @@ chunks AS (
         CAST((sum_4 / nullif(sum_0, 0)) AS DOUBLE) AS value_3,
         CAST(sqrt((sum_3 / nullif(sum_0, 0))) AS DOUBLE) AS value_4,
         CAST(sqrt((sum_4 / nullif(sum_0, 0))) AS DOUBLE) AS value_5,
-        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_5 = 0 OR NOT isfinite(sum_3 + (sum_7 - sum_6 * sum_6 / sum_5)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_5) > 0 THEN 1 - sum_3 / (sum_7 - sum_6 * sum_6 / sum_5) WHEN sum_3 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
-        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_5 = 0 OR NOT isfinite((sum_9 - sum_8 * sum_8 / sum_5) + (sum_7 - sum_6 * sum_6 / sum_5)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_5) > 0 THEN 1 - (sum_9 - sum_8 * sum_8 / sum_5) / (sum_7 - sum_6 * sum_6 / sum_5) WHEN (sum_9 - sum_8 * sum_8 / sum_5) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite(sum_3 + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - sum_3 / (sum_6 - sum_5 * sum_5 / sum_0) WHEN sum_3 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite((sum_8 - sum_7 * sum_7 / sum_0) + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - (sum_8 - sum_7 * sum_7 / sum_0) / (sum_6 - sum_5 * sum_5 / sum_0) WHEN (sum_8 - sum_7 * sum_7 / sum_0) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
     FROM sums
 )
 SELECT chunk AS part, position, id AS identifier,
     CASE WHEN isfinite(instances.value_0) THEN CAST((abs(y - p)) AS DOUBLE) END AS mae_contribution,
     CASE WHEN isfinite(instances.value_1) THEN CAST((abs(y - p) / greatest(abs(y), 2.220446049250313e-16)) AS DOUBLE) END AS mape_contribution,
     CASE WHEN isfinite(instances.value_2) THEN CAST(((y - p) * (y - p)) AS DOUBLE) END AS mse_contribution,
-    CASE WHEN isfinite(instances.value_3) THEN CAST((pow(ln(1 + y) - ln(1 + p), 2)) AS DOUBLE) END AS msle_contribution,
+    CASE WHEN isfinite(instances.value_3) THEN CAST(((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p))) AS DOUBLE) END AS msle_contribution,
     CASE WHEN isfinite(instances.value_4) THEN CAST(((y - p) * (y - p)) AS DOUBLE) END AS rmse_contribution,
-    CASE WHEN isfinite(instances.value_5) THEN CAST((pow(ln(1 + y) - ln(1 + p), 2)) AS DOUBLE) END AS rmsle_contribution,
-    CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_7 - sum_6 * sum_6 / sum_5) > 0 THEN 1 - ((y - p) * (y - p)) * sum_5 / (sum_7 - sum_6 * sum_6 / sum_5) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_5 = 0 OR NOT isfinite(sum_3 + (sum_7 - sum_6 * sum_6 / sum_5)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_5) > 0 THEN 1 - sum_3 / (sum_7 - sum_6 * sum_6 / sum_5) WHEN sum_3 > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS r2_contribution,
-    CASE WHEN isfinite(instances.value_7) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_7 - sum_6 * sum_6 / sum_5) > 0 THEN 1 - pow(((y - p) - centre_1) - sum_8 / sum_5, 2) * sum_5 / (sum_7 - sum_6 * sum_6 / sum_5) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_5 = 0 OR NOT isfinite((sum_9 - sum_8 * sum_8 / sum_5) + (sum_7 - sum_6 * sum_6 / sum_5)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_5) > 0 THEN 1 - (sum_9 - sum_8 * sum_8 / sum_5) / (sum_7 - sum_6 * sum_6 / sum_5) WHEN (sum_9 - sum_8 * sum_8 / sum_5) > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS explained_variance_contribution
-FROM (SELECT * FROM observations JOIN chunks USING (chunk)) AS instances;
+    CASE WHEN isfinite(instances.value_5) THEN CAST(((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p))) AS DOUBLE) END AS rmsle_contribution,
+    CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - ((y - p) * (y - p)) * sum_0 / (sum_6 - sum_5 * sum_5 / sum_0) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite(sum_3 + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - sum_3 / (sum_6 - sum_5 * sum_5 / sum_0) WHEN sum_3 > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS r2_contribution,
+    CASE WHEN isfinite(instances.value_7) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - ((((y - p) - centre_1) - sum_7 / sum_0) * (((y - p) - centre_1) - sum_7 / sum_0)) * sum_0 / (sum_6 - sum_5 * sum_5 / sum_0) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite((sum_8 - sum_7 * sum_7 / sum_0) + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - (sum_8 - sum_7 * sum_7 / sum_0) / (sum_6 - sum_5 * sum_5 / sum_0) WHEN (sum_8 - sum_7 * sum_7 / sum_0) > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS explained_variance_contribution
+FROM (SELECT * FROM observations JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) USING (chunk)) AS instances;
 
 CREATE OR REPLACE MACRO apportion_regression_contributions_weighted(apportion_table) AS TABLE
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
 observations AS NOT MATERIALIZED (SELECT * FROM apportion_source),
 centres AS (
     SELECT chunk,
-        least(greatest(avg((CASE WHEN (y - p) IS NOT NULL THEN (y) END)), min((CASE WHEN (y - p) IS NOT NULL THEN (y) END))), max((CASE WHEN (y - p) IS NOT NULL THEN (y) END))) AS centre_0,
+        least(greatest(avg(((y) + 0 * (y - p))), min(((y) + 0 * (y - p)))), max(((y) + 0 * (y - p)))) AS centre_0,
         least(greatest(avg((y - p)), min((y - p))), max((y - p))) AS centre_1
     FROM observations WHERE w > 0
     GROUP BY chunk
 ),
-sums AS (
+sums AS MATERIALIZED (
     SELECT observations.chunk, count(*) AS n_rows,
         any_value(centres.centre_0) AS centre_0,
         any_value(centres.centre_1) AS centre_1,
         count((y - p)) AS sum_0,
-        fsum(w * (abs(y - p))) AS sum_1,
+        CAST(sum(w * (abs(y - p))) AS DOUBLE) AS sum_1,
         fsum(CASE WHEN (y - p) IS NOT NULL THEN w END) AS sum_2,
-        fsum(w * (abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) AS sum_3,
-        fsum(w * ((y - p) * (y - p))) AS sum_4,
-        fsum(w * (pow(ln(1 + y) - ln(1 + p), 2))) AS sum_5,
-        fsum(CASE WHEN (CASE WHEN (y - p) IS NOT NULL THEN (y) END) IS NOT NULL THEN w END) AS sum_6,
-        fsum(w * ((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0)) AS sum_7,
-        fsum(w * ((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0) * ((CASE WHEN (y - p) IS NOT NULL THEN (y) END) - centre_0)) AS sum_8,
-        fsum(w * ((y - p) - centre_1)) AS sum_9,
-        fsum(w * ((y - p) - centre_1) * ((y - p) - centre_1)) AS sum_10,
-        fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_11
+        CAST(sum(w * (abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) AS DOUBLE) AS sum_3,
+        CAST(sum(w * ((y - p) * (y - p))) AS DOUBLE) AS sum_4,
+        CAST(sum(w * ((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p)))) AS DOUBLE) AS sum_5,
+        CAST(sum(w * (((y) + 0 * (y - p)) - centre_0)) AS DOUBLE) AS sum_6,
+        CAST(sum(w * (((y) + 0 * (y - p)) - centre_0) * (((y) + 0 * (y - p)) - centre_0)) AS DOUBLE) AS sum_7,
+        CAST(sum(w * ((y - p) - centre_1)) AS DOUBLE) AS sum_8,
+        CAST(sum(w * ((y - p) - centre_1) * ((y - p) - centre_1)) AS DOUBLE) AS sum_9,
+        fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_10
     FROM observations
-    LEFT JOIN centres ON observations.chunk = centres.chunk
+    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk = centres.chunk
     GROUP BY observations.chunk
 ),
 chunks AS (
@@ -775,20 +801,20 @@ chunks AS (
         CAST((sum_5 / nullif(sum_2, 0)) AS DOUBLE) AS value_3,
         CAST(sqrt((sum_4 / nullif(sum_2, 0))) AS DOUBLE) AS value_4,
         CAST(sqrt((sum_5 / nullif(sum_2, 0))) AS DOUBLE) AS value_5,
-        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_6 = 0 OR NOT isfinite(sum_4 + (sum_8 - sum_7 * sum_7 / sum_6)) THEN NULL WHEN (sum_8 - sum_7 * sum_7 / sum_6) > 0 THEN 1 - sum_4 / (sum_8 - sum_7 * sum_7 / sum_6) WHEN sum_4 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
-        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_6 = 0 OR NOT isfinite((sum_10 - sum_9 * sum_9 / sum_6) + (sum_8 - sum_7 * sum_7 / sum_6)) THEN NULL WHEN (sum_8 - sum_7 * sum_7 / sum_6) > 0 THEN 1 - (sum_10 - sum_9 * sum_9 / sum_6) / (sum_8 - sum_7 * sum_7 / sum_6) WHEN (sum_10 - sum_9 * sum_9 / sum_6) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite(sum_4 + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - sum_4 / (sum_7 - sum_6 * sum_6 / sum_2) WHEN sum_4 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite((sum_9 - sum_8 * sum_8 / sum_2) + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - (sum_9 - sum_8 * sum_8 / sum_2) / (sum_7 - sum_6 * sum_6 / sum_2) WHEN (sum_9 - sum_8 * sum_8 / sum_2) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
     FROM sums
 )
 SELECT chunk AS part, position, id AS identifier,
     CASE WHEN isfinite(instances.value_0) THEN CAST((abs(y - p)) AS DOUBLE) END AS mae_contribution,
     CASE WHEN isfinite(instances.value_1) THEN CAST((abs(y - p) / greatest(abs(y), 2.220446049250313e-16)) AS DOUBLE) END AS mape_contribution,
     CASE WHEN isfinite(instances.value_2) THEN CAST(((y - p) * (y - p)) AS DOUBLE) END AS mse_contribution,
-    CASE WHEN isfinite(instances.value_3) THEN CAST((pow(ln(1 + y) - ln(1 + p), 2)) AS DOUBLE) END AS msle_contribution,
+    CASE WHEN isfinite(instances.value_3) THEN CAST(((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p))) AS DOUBLE) END AS msle_contribution,
     CASE WHEN isfinite(instances.value_4) THEN CAST(((y - p) * (y - p)) AS DOUBLE) END AS rmse_contribution,
-    CASE WHEN isfinite(instances.value_5) THEN CAST((pow(ln(1 + y) - ln(1 + p), 2)) AS DOUBLE) END AS rmsle_contribution,
-    CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_8 - sum_7 * sum_7 / sum_6) > 0 THEN 1 - ((y - p) * (y - p)) * sum_6 / (sum_8 - sum_7 * sum_7 / sum_6) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_6 = 0 OR NOT isfinite(sum_4 + (sum_8 - sum_7 * sum_7 / sum_6)) THEN NULL WHEN (sum_8 - sum_7 * sum_7 / sum_6) > 0 THEN 1 - sum_4 / (sum_8 - sum_7 * sum_7 / sum_6) WHEN sum_4 > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS r2_contribution,
-    CASE WHEN isfinite(instances.value_7) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_8 - sum_7 * sum_7 / sum_6) > 0 THEN 1 - pow(((y - p) - centre_1) - sum_9 / sum_6, 2) * sum_6 / (sum_8 - sum_7 * sum_7 / sum_6) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_6 = 0 OR NOT isfinite((sum_10 - sum_9 * sum_9 / sum_6) + (sum_8 - sum_7 * sum_7 / sum_6)) THEN NULL WHEN (sum_8 - sum_7 * sum_7 / sum_6) > 0 THEN 1 - (sum_10 - sum_9 * sum_9 / sum_6) / (sum_8 - sum_7 * sum_7 / sum_6) WHEN (sum_10 - sum_9 * sum_9 / sum_6) > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS explained_variance_contribution
-FROM (SELECT * FROM observations JOIN chunks USING (chunk)) AS instances;
+    CASE WHEN isfinite(instances.value_5) THEN CAST(((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p))) AS DOUBLE) END AS rmsle_contribution,
+    CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - ((y - p) * (y - p)) * sum_2 / (sum_7 - sum_6 * sum_6 / sum_2) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite(sum_4 + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - sum_4 / (sum_7 - sum_6 * sum_6 / sum_2) WHEN sum_4 > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS r2_contribution,
+    CASE WHEN isfinite(instances.value_7) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - ((((y - p) - centre_1) - sum_8 / sum_2) * (((y - p) - centre_1) - sum_8 / sum_2)) * sum_2 / (sum_7 - sum_6 * sum_6 / sum_2) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite((sum_9 - sum_8 * sum_8 / sum_2) + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - (sum_9 - sum_8 * sum_8 / sum_2) / (sum_7 - sum_6 * sum_6 / sum_2) WHEN (sum_9 - sum_8 * sum_8 / sum_2) > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS explained_variance_contribution
+FROM (SELECT * FROM observations JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) USING (chunk)) AS instances;
 
 CREATE OR REPLACE MACRO apportion_multiclass_metrics(apportion_table) AS TABLE
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
@@ -800,7 +826,7 @@ derived AS NOT MATERIALIZED (
     FROM apportion_source
 ),
 observations AS NOT MATERIALIZED (SELECT * FROM derived),
-cells AS (
+cells AS MATERIALIZED (
     SELECT chunk, y, p, scored, count(*) AS n,
         avg(log_loss_term) AS log_loss_term,
         avg(brier_score_term) AS brier_score_term,
@@ -808,7 +834,7 @@ cells AS (
     FROM observations
     GROUP BY chunk, y, p, scored
 ),
-sums AS (
+sums AS MATERIALIZED (
     SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_1,
@@ -821,35 +847,36 @@ sums AS (
         fsum(w * (2 * (y * p))) AS sum_8,
         fsum(w * (2 * (y * p) + ((1 - y) * p) + (y * (1 - p)))) AS sum_9,
         fsum(w * (log_loss_term)) AS sum_10,
-        fsum(w * (brier_score_term)) AS sum_11
+        fsum(w * (brier_score_term)) AS sum_11,
+        CAST(sum(CASE WHEN ((y + scored) + nullif(scored, 0)) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_12,
+        fsum(w * (y * nullif(scored, 0))) AS sum_13
     FROM cells
     GROUP BY cells.chunk
 ),
+parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, sum_12, sum_13 FROM sums) AS one))),
+rankable AS NOT MATERIALIZED (
+    SELECT observations.*, part FROM observations JOIN parts ON observations.chunk = parts.chunk
+    WHERE scored = 1 AND (y + scored) IS NOT NULL
+),
 ranks_by_class AS (
-    SELECT chunk,
-        sum(t_0) AS positive_0, sum((1 - t_0)) AS negative_0,
-        sum((positive_above_0 - t_0 * weight_above_0)) AS total_roc_auc_0,
-        sum((t_0 * positive_above_0 / nullif(weight_above_0, 0))) AS total_average_precision_0
+    SELECT part, CAST(count(*) AS DOUBLE) AS positive_0, any_value(sum_12) - count(*) AS negative_0,
+        sum(((1) * ((share_above * sum_12) / 2 + (weight_over) / 2))) AS total_roc_auc_0,
+        sum(((1) * (share_of_positives * sum_13) / nullif((share_above * sum_12), 0))) AS total_average_precision_0
     FROM (
-        SELECT *,
-            CAST(sum(t_0) OVER by_score AS DOUBLE) AS positive_above_0,
-            round(cume_dist() OVER by_score * count(*) OVER whole) AS weight_above_0
+        SELECT *, cume_dist() OVER (PARTITION BY part ORDER BY weight_over ASC) AS share_of_positives
         FROM (
-            SELECT chunk, score_1 AS s, y AS t_0
-            FROM observations
-            WHERE scored = 1 AND (y + scored) IS NOT NULL
+            SELECT part, y AS t, CAST(rank() OVER by_score - 1 AS UINTEGER) AS weight_over, cume_dist() OVER by_score AS share_above
+            FROM rankable WINDOW by_score AS (PARTITION BY part ORDER BY score_1 DESC)
         )
-        WINDOW whole AS (PARTITION BY chunk), by_score AS (PARTITION BY chunk ORDER BY s DESC)
+        WHERE t = 1
     )
-    GROUP BY chunk
+    JOIN parts USING (part) GROUP BY part
 ),
 ranks AS (
     SELECT chunk,
-        avg(coalesce(CASE WHEN positive_0 > 0 AND negative_0 > 0
-            THEN (0.5 + total_roc_auc_0 / nullif(2 * positive_0 * negative_0, 0)) END, CAST('NaN' AS DOUBLE))) AS roc_auc_0,
-        avg(coalesce(CASE WHEN positive_0 > 0 AND negative_0 > 0
-            THEN (total_average_precision_0 / nullif(positive_0, 0)) END, CAST('NaN' AS DOUBLE))) AS average_precision_0
-    FROM ranks_by_class
+        CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0)) END) = 1 THEN avg((1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0))) END AS roc_auc_0,
+        CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (total_average_precision_0 / nullif(positive_0, 0)) END) = 1 THEN avg((total_average_precision_0 / nullif(positive_0, 0))) END AS average_precision_0
+    FROM ranks_by_class JOIN parts USING (part)
     GROUP BY chunk
 ),
 chunks AS (
@@ -882,15 +909,15 @@ derived AS NOT MATERIALIZED (
     FROM apportion_source
 ),
 observations AS NOT MATERIALIZED (SELECT * FROM derived),
-cells AS (
+cells AS MATERIALIZED (
     SELECT chunk, y, p, scored, count(*) AS n,
-        sum(w * log_loss_term) / nullif(sum(w), 0) AS log_loss_term,
-        sum(w * brier_score_term) / nullif(sum(w), 0) AS brier_score_term,
+        coalesce(sum(w * log_loss_term) / nullif(sum(w), 0), 0 * min(log_loss_term)) AS log_loss_term,
+        coalesce(sum(w * brier_score_term) / nullif(sum(w), 0), 0 * min(brier_score_term)) AS brier_score_term,
         sum(w * w) AS w2, fsum(w) AS w
     FROM observations
     GROUP BY chunk, y, p, scored
 ),
-sums AS (
+sums AS MATERIALIZED (
     SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_1,
@@ -906,35 +933,38 @@ sums AS (
         fsum(w * (log_loss_term)) AS sum_11,
         fsum(CASE WHEN (y + scored) IS NOT NULL THEN w END) AS sum_12,
         fsum(w * (brier_score_term)) AS sum_13,
-        fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_14
+        fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_14,
+        CAST(sum(CASE WHEN ((y + scored) + nullif(scored, 0)) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_15
     FROM cells
     GROUP BY cells.chunk
 ),
+parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, sum_15 FROM sums) AS one))),
+rankable AS NOT MATERIALIZED (
+    SELECT observations.*, part FROM observations JOIN parts ON observations.chunk = parts.chunk
+    WHERE scored = 1 AND (y + scored) IS NOT NULL
+),
 ranks_by_class AS (
-    SELECT chunk,
-        sum(w * t_0) AS positive_0, sum(w * (1 - t_0)) AS negative_0,
-        sum(w * (positive_above_0 - t_0 * weight_above_0)) AS total_roc_auc_0,
-        sum(w * (t_0 * positive_above_0 / nullif(weight_above_0, 0))) AS total_average_precision_0
+    SELECT part,
+        CAST(sum(w * t_0) AS DOUBLE) AS positive_0, CAST(sum(w * (1 - t_0)) AS DOUBLE) AS negative_0,
+        sum(w * ((t_0) * ((weight_above_0) / 2 + (weight_over_0) / 2))) AS total_roc_auc_0,
+        sum(w * ((t_0) * (positive_above_0) / nullif((weight_above_0), 0))) AS total_average_precision_0
     FROM (
         SELECT *,
             sum(w * t_0) OVER by_score AS positive_above_0,
-            sum(w) OVER by_score AS weight_above_0
+            sum(w) OVER by_score AS weight_above_0, sum(w) OVER by_score - sum(w) OVER tied AS weight_over_0
         FROM (
-            SELECT chunk, w, score_1 AS s, y AS t_0
-            FROM observations
-            WHERE scored = 1 AND (y + scored) IS NOT NULL
+            SELECT part, w, score_1 AS s, y AS t_0
+            FROM rankable
         )
-        WINDOW whole AS (PARTITION BY chunk), by_score AS (PARTITION BY chunk ORDER BY s DESC)
+        WINDOW by_score AS (PARTITION BY part ORDER BY s DESC), tied AS (by_score RANGE CURRENT ROW)
     )
-    GROUP BY chunk
+    GROUP BY part
 ),
 ranks AS (
     SELECT chunk,
-        avg(coalesce(CASE WHEN positive_0 > 0 AND negative_0 > 0
-            THEN (0.5 + total_roc_auc_0 / nullif(2 * positive_0 * negative_0, 0)) END, CAST('NaN' AS DOUBLE))) AS roc_auc_0,
-        avg(coalesce(CASE WHEN positive_0 > 0 AND negative_0 > 0
-            THEN (total_average_precision_0 / nullif(positive_0, 0)) END, CAST('NaN' AS DOUBLE))) AS average_precision_0
-    FROM ranks_by_class
+        CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0)) END) = 1 THEN avg((1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0))) END AS roc_auc_0,
+        CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (total_average_precision_0 / nullif(positive_0, 0)) END) = 1 THEN avg((total_average_precision_0 / nullif(positive_0, 0))) END AS average_precision_0
+    FROM ranks_by_class JOIN parts USING (part)
     GROUP BY chunk
 ),
 chunks AS (
@@ -966,40 +996,53 @@ derived AS NOT MATERIALIZED (
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
     FROM apportion_source
 ),
-ranked AS NOT MATERIALIZED (
-    SELECT * EXCLUDE (t, positive, negative, positive_above, weight_above, beaten, beaten_by, s, precision_at, penalty),
+unranked AS NOT MATERIALIZED (SELECT * FROM derived),
+class_totals AS (
+    SELECT chunk, count(*) AS size,
+        CAST(sum(CASE WHEN scored = 1 THEN y END) AS DOUBLE) AS positive_0, CAST(sum((1 - CASE WHEN scored = 1 THEN y END)) AS DOUBLE) AS negative_0
+    FROM unranked GROUP BY chunk
+),
+parts_of_rows AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_totals AS one))),
+numbered AS NOT MATERIALIZED (
+    SELECT unranked.*, part FROM unranked JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk
+),
+row_values AS NOT MATERIALIZED (
+    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, part,
         CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN t * beaten + (1 - t) * beaten_by END AS roc_auc_row,
         CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) END AS average_precision_row
     FROM (
         SELECT *, coalesce(positive_above / nullif(weight_above, 0), 0) AS precision_at,
-            CAST(sum(CAST(t / nullif(weight_above, 0) * 4611686018427387904e0 AS BIGINT)) OVER from_below AS DOUBLE) / 4611686018427387904e0 AS penalty
+            (positive_above - positive_tied / 2) / nullif(positive, 0) AS beaten_by,
+            1 - (weight_above / 2 + weight_over / 2 + positive_tied / 2 - positive_above) / nullif(negative, 0) AS beaten
         FROM (
-            SELECT * EXCLUDE (positive_tied, weight_tied),
-                (positive_above - positive_tied / 2) / nullif(positive, 0) AS beaten_by,
-                1 - (weight_above - weight_tied / 2 - positive_above + positive_tied / 2) / nullif(negative, 0) AS beaten
+            SELECT *,
+                CAST(sum(CAST(t / nullif(weight_above, 0) * 4611686018427387904e0 AS BIGINT)) OVER from_below AS DOUBLE) / 4611686018427387904e0 AS penalty
             FROM (
-                SELECT *,
-                    CAST(sum(t) OVER whole AS DOUBLE) AS positive,
-                    CAST(sum((1 - t)) OVER whole AS DOUBLE) AS negative,
-                    CAST(sum(t) OVER by_score AS DOUBLE) AS positive_above,
-                    CAST(sum(t) OVER tied AS DOUBLE) AS positive_tied,
-                    CAST(round(cume_dist() OVER by_score * count(*) OVER whole) AS BIGINT) AS weight_above,
-                    round(cume_dist() OVER by_score * count(*) OVER whole) - rank() OVER by_score + 1 AS weight_tied
+                SELECT * EXCLUDE (size, positive, negative), CAST(share_above * size AS UINTEGER) AS weight_above
                 FROM (
-                    SELECT *, CASE WHEN scored = 1 THEN y END AS t,
-                        CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
-                    FROM derived
+                    SELECT *,
+                        CAST(CAST(sum(t) OVER by_score AS BIGINT) AS UINTEGER) AS positive_above,
+                        CAST(CAST(sum(t) OVER tied AS BIGINT) AS UINTEGER) AS positive_tied,
+                        cume_dist() OVER by_score AS share_above, CAST(rank() OVER by_score - 1 AS UINTEGER) AS weight_over
+                    FROM (
+                        SELECT *, CASE WHEN scored = 1 THEN y END AS t,
+                            CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
+                        FROM numbered
+                    )
+                    WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
                 )
-                WINDOW whole AS (PARTITION BY chunk),
-                    by_score AS (PARTITION BY chunk ORDER BY s DESC NULLS LAST),
-                    tied AS (by_score RANGE CURRENT ROW)
+                JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
             )
+            WINDOW from_below AS (PARTITION BY part ORDER BY weight_above DESC)
         )
-        WINDOW from_below AS (PARTITION BY chunk ORDER BY weight_above DESC)
+        JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
     )
 ),
-observations AS (SELECT * FROM ranked),
-cells AS (
+ranked AS NOT MATERIALIZED (
+    SELECT * EXCLUDE (part) FROM row_values JOIN (SELECT chunk, part FROM parts_of_rows) USING (part)
+),
+observations AS MATERIALIZED (SELECT * FROM ranked),
+cells AS MATERIALIZED (
     SELECT chunk, y, p, scored, count(*) AS n,
         avg(log_loss_term) AS log_loss_term,
         avg(brier_score_term) AS brier_score_term,
@@ -1009,7 +1052,7 @@ cells AS (
     FROM observations
     GROUP BY chunk, y, p, scored
 ),
-sums AS (
+sums AS MATERIALIZED (
     SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         fsum(w * roc_auc_row) AS sum_1,
@@ -1051,7 +1094,7 @@ SELECT chunk AS part, position, id AS identifier,
     CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_11 = 0 THEN 0 * ((2 * (y * p))) ELSE ((2 * (y * p))) / sum_11 END) AS DOUBLE) END AS f1_contribution,
     CASE WHEN isfinite(instances.value_7) THEN CAST((log_loss_term) AS DOUBLE) END AS log_loss_contribution,
     CASE WHEN isfinite(instances.value_8) THEN CAST((brier_score_term) AS DOUBLE) END AS brier_score_contribution
-FROM (SELECT * FROM observations JOIN chunks USING (chunk)) AS instances;
+FROM (SELECT * FROM observations JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) USING (chunk)) AS instances;
 
 CREATE OR REPLACE MACRO apportion_multiclass_contributions_weighted(apportion_table) AS TABLE
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
@@ -1062,50 +1105,63 @@ derived AS NOT MATERIALIZED (
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
     FROM apportion_source
 ),
-ranked AS NOT MATERIALIZED (
-    SELECT * EXCLUDE (t, positive, negative, positive_above, weight_above, beaten, beaten_by, s, precision_at, penalty),
+unranked AS NOT MATERIALIZED (SELECT * FROM derived),
+class_totals AS (
+    SELECT chunk, count(*) AS size,
+        CAST(sum(w * CASE WHEN scored = 1 THEN y END) AS DOUBLE) AS positive_0, CAST(sum(w * (1 - CASE WHEN scored = 1 THEN y END)) AS DOUBLE) AS negative_0
+    FROM unranked GROUP BY chunk
+),
+parts_of_rows AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_totals AS one))),
+numbered AS NOT MATERIALIZED (
+    SELECT unranked.*, part FROM unranked JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk
+),
+row_values AS NOT MATERIALIZED (
+    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, w, part,
         CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN t * beaten + (1 - t) * beaten_by END AS roc_auc_row,
         CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) END AS average_precision_row
     FROM (
         SELECT *, coalesce(positive_above / nullif(weight_above, 0), 0) AS precision_at,
-            sum(w * t / nullif(weight_above, 0)) OVER from_below AS penalty
+            (positive_above - positive_tied / 2) / nullif(positive, 0) AS beaten_by,
+            1 - (weight_above / 2 + weight_over / 2 + positive_tied / 2 - positive_above) / nullif(negative, 0) AS beaten
         FROM (
-            SELECT * EXCLUDE (positive_tied, weight_tied),
-                (positive_above - positive_tied / 2) / nullif(positive, 0) AS beaten_by,
-                1 - (weight_above - weight_tied / 2 - positive_above + positive_tied / 2) / nullif(negative, 0) AS beaten
+            SELECT *,
+                sum(w * t / nullif(weight_above, 0)) OVER from_below AS penalty
             FROM (
-                SELECT *,
-                    sum(w * t) OVER whole AS positive,
-                    sum(w * (1 - t)) OVER whole AS negative,
-                    sum(w * t) OVER by_score AS positive_above,
-                    sum(w * t) OVER tied AS positive_tied,
-                    sum(w) OVER by_score AS weight_above,
-                    sum(w) OVER tied AS weight_tied
+                SELECT * EXCLUDE (size, positive, negative)
                 FROM (
-                    SELECT *, CASE WHEN scored = 1 THEN y END AS t,
-                        CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
-                    FROM derived
+                    SELECT *,
+                        CAST(sum(w * t) OVER by_score AS DOUBLE) AS positive_above,
+                        CAST(sum(w * t) OVER tied AS DOUBLE) AS positive_tied,
+                        sum(w) OVER by_score AS weight_above, sum(w) OVER by_score - sum(w) OVER tied AS weight_over
+                    FROM (
+                        SELECT *, CASE WHEN scored = 1 THEN y END AS t,
+                            CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
+                        FROM numbered
+                    )
+                    WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
                 )
-                WINDOW whole AS (PARTITION BY chunk),
-                    by_score AS (PARTITION BY chunk ORDER BY s DESC NULLS LAST),
-                    tied AS (by_score RANGE CURRENT ROW)
+                JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
             )
+            WINDOW from_below AS (PARTITION BY part ORDER BY s ASC)
         )
-        WINDOW from_below AS (PARTITION BY chunk ORDER BY s ASC)
+        JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
     )
 ),
-observations AS (SELECT * FROM ranked),
-cells AS (
+ranked AS NOT MATERIALIZED (
+    SELECT * EXCLUDE (part) FROM row_values JOIN (SELECT chunk, part FROM parts_of_rows) USING (part)
+),
+observations AS MATERIALIZED (SELECT * FROM ranked),
+cells AS MATERIALIZED (
     SELECT chunk, y, p, scored, count(*) AS n,
-        sum(w * log_loss_term) / nullif(sum(w), 0) AS log_loss_term,
-        sum(w * brier_score_term) / nullif(sum(w), 0) AS brier_score_term,
-        sum(w * roc_auc_row) / nullif(sum(w), 0) AS roc_auc_row,
-        sum(w * average_precision_row) / nullif(sum(w), 0) AS average_precision_row,
+        coalesce(sum(w * log_loss_term) / nullif(sum(w), 0), 0 * min(log_loss_term)) AS log_loss_term,
+        coalesce(sum(w * brier_score_term) / nullif(sum(w), 0), 0 * min(brier_score_term)) AS brier_score_term,
+        coalesce(sum(w * roc_auc_row) / nullif(sum(w), 0), 0 * min(roc_auc_row)) AS roc_auc_row,
+        coalesce(sum(w * average_precision_row) / nullif(sum(w), 0), 0 * min(average_precision_row)) AS average_precision_row,
         sum(w * w) AS w2, fsum(w) AS w
     FROM observations
     GROUP BY chunk, y, p, scored
 ),
-sums AS (
+sums AS MATERIALIZED (
     SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         fsum(w * roc_auc_row) AS sum_1,
@@ -1150,7 +1206,7 @@ SELECT chunk AS part, position, id AS identifier,
     CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_13 = 0 THEN 0 * (w * (2 * (y * p))) ELSE (w * (2 * (y * p))) / sum_13 END) AS DOUBLE) END AS f1_contribution,
     CASE WHEN isfinite(instances.value_7) THEN CAST((log_loss_term) AS DOUBLE) END AS log_loss_contribution,
     CASE WHEN isfinite(instances.value_8) THEN CAST((brier_score_term) AS DOUBLE) END AS brier_score_contribution
-FROM (SELECT * FROM observations JOIN chunks USING (chunk)) AS instances;
+FROM (SELECT * FROM observations JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) USING (chunk)) AS instances;
 
 CREATE OR REPLACE MACRO classification_metrics(source, y_true, y_pred, chunk := NULL, segment := NULL, sample_weight := NULL, y_score := NULL, pos_label := NULL) AS TABLE
 WITH apportion_input AS NOT MATERIALIZED (
@@ -1162,7 +1218,7 @@ WITH apportion_input AS NOT MATERIALIZED (
 apportion_census AS (SELECT DISTINCT apportion_chunk, apportion_segment, apportion_true, apportion_predicted FROM apportion_input),
 apportion_parts AS (
     SELECT *, CAST(row_number() OVER () AS INTEGER) AS apportion_part
-    FROM (SELECT DISTINCT apportion_chunk, apportion_segment FROM apportion_census)
+    FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT DISTINCT apportion_chunk, apportion_segment FROM apportion_census) AS one))
     WHERE (SELECT apportion_two_labels(apportion_true, apportion_predicted, pos_label) FROM apportion_census)
 ),
 apportion_numbered AS NOT MATERIALIZED (
@@ -1200,7 +1256,7 @@ WITH apportion_input AS NOT MATERIALIZED (
 apportion_census AS (SELECT DISTINCT apportion_chunk, apportion_segment, apportion_true, apportion_predicted FROM apportion_input),
 apportion_parts AS (
     SELECT *, CAST(row_number() OVER () AS INTEGER) AS apportion_part
-    FROM (SELECT DISTINCT apportion_chunk, apportion_segment FROM apportion_census)
+    FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT DISTINCT apportion_chunk, apportion_segment FROM apportion_census) AS one))
     WHERE (SELECT apportion_two_labels(apportion_true, apportion_predicted, pos_label) FROM apportion_census)
 ),
 apportion_numbered AS NOT MATERIALIZED (
@@ -1294,7 +1350,7 @@ apportion_classes AS (
 ),
 apportion_parts AS (
     SELECT *, CAST(row_number() OVER () AS INTEGER) AS apportion_part
-    FROM (SELECT DISTINCT apportion_chunk, apportion_segment FROM apportion_census)
+    FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT DISTINCT apportion_chunk, apportion_segment FROM apportion_census) AS one))
 ),
 apportion_numbered AS NOT MATERIALIZED (
     SELECT apportion_input.*, apportion_part FROM apportion_input LEFT JOIN apportion_parts
@@ -1364,7 +1420,7 @@ apportion_classes AS (
 ),
 apportion_parts AS (
     SELECT *, CAST(row_number() OVER () AS INTEGER) AS apportion_part
-    FROM (SELECT DISTINCT apportion_chunk, apportion_segment FROM apportion_census)
+    FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT DISTINCT apportion_chunk, apportion_segment FROM apportion_census) AS one))
 ),
 apportion_numbered AS NOT MATERIALIZED (
     SELECT apportion_input.*, apportion_part FROM apportion_input LEFT JOIN apportion_parts

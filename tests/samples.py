@@ -1,7 +1,13 @@
 """Seeded data, and a calculator for every entry of the catalogue."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 import apportion
 from apportion.metrics import catalogue
@@ -150,4 +156,23 @@ def assert_same(ours, theirs, tolerance=1e-9):
 def assert_close(ours, theirs, tolerance=1e-9):
     np.testing.assert_allclose(
         np.asarray(ours, float), np.asarray(theirs, float), rtol=tolerance, atol=tolerance * 1e-2
+    )
+
+
+def with_nan(frame):
+    """NaN as a value, which pandas would have written as NULL."""
+    return pa.table(
+        {name: pa.array(frame[name].to_numpy()) if frame[name].dtype == float else frame[name] for name in frame}
+    )
+
+
+def installed(program):
+    return str(Path(sys.executable).with_name(program))
+
+
+def duckdb_client(*commands, cwd=None):
+    """The real command-line client, which runs no Python."""
+    script = "\n".join(["SET autoinstall_known_extensions = false;", *commands])
+    return subprocess.run(
+        [installed("duckdb"), "-bail", "-init", os.devnull], input=script, capture_output=True, text=True, cwd=cwd
     )

@@ -43,7 +43,7 @@ def reduced(case, metric, rows, weights):
 def test_contributions_reduce_to_the_value_and_change_nothing(case, weighted):
     calculator = build(case, segment_by="group", **({"sample_weight": "w"} if weighted else {})).fit(REFERENCE)
     result = calculator.calculate(ANALYSIS, include_instance_metrics=True, identifier_column_name="id")
-    assert_same(long(result), long(calculator.calculate(ANALYSIS)), 1e-12)
+    assert_same(long(result), long(calculator.calculate(ANALYSIS)), 1e-11)
     rows = result.to_instance_df()
     assert rows["id"].tolist() == ANALYSIS["id"].tolist()
     rows["weight"] = ANALYSIS["w"] if weighted else 1

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
-from samples import EVERY, WITH_ROWS, assert_close, assert_same, build, long, sample
+from samples import EVERY, WITH_ROWS, assert_close, assert_same, build, long, sample, with_nan
 
 import apportion
 
@@ -25,13 +25,6 @@ def outcome(data, **options):
 
 
 CLEAN = outcome(SMALL)
-
-
-def with_nan(frame):
-    """NaN as a value, which pandas would have written as NULL."""
-    return pa.table(
-        {name: pa.array(frame[name].to_numpy()) if frame[name].dtype == float else frame[name] for name in frame}
-    )
 
 
 @pytest.mark.parametrize(

@@ -84,8 +84,9 @@ def _core(layout: Layout, weighted: bool, by_row: bool) -> _Core:
     rows = Rows(Session(), (first,), "apportion_source", weighted=weighted, portable=True)
     rows = rows.add("derived", layout.derived) if layout.derived else rows
     ranked = ranked_metrics(layout.components) if by_row else []
-    rows = rank_rows(rows, layout.ranking, ranked)
-    plan = Reduction(rows, layout, layout.components, 0, ranked_rows=bool(ranked))
+    columns = ["chunk", "id", "position", "y", "p", "score_1", *layout.derived, *["w"] * weighted]
+    rows = rank_rows(rows, layout.ranking, ranked, columns=columns)
+    plan = Reduction(rows, layout, layout.components, 0, ranked_rows=bool(ranked), rereads=by_row)
     return _Core(plan, rows.select("", plan.steps()))
 
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
@@ -28,7 +28,7 @@ def judge(
     *,
     period: str,
     shown: dict[str, str] | None = None,
-    carried: tuple[str, ...] = (),
+    carried: Sequence[str] = (),
 ) -> str:
     """The SELECT of the long table. With `shown`, the users' names of the segments, it has the public columns only."""
     records = []

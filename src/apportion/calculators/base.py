@@ -121,9 +121,9 @@ class Calculator:
         """Rebuild the entries of a loaded model that are not plain data. Their names start with an underscore."""
         return {}
 
-    def complete(self, measured: pa.Table) -> pa.Table:
-        """Finish what SQL cannot."""
-        return measured
+    def complete(self, table: pa.Table) -> pa.Table:
+        """Finish what SQL cannot of the long table."""
+        return table
 
     def threshold_of(self, component: Component) -> Threshold | None:
         return StandardDeviationThreshold()
@@ -137,27 +137,30 @@ class Calculator:
         request = _request(reference_data, targets, identifier_column_name, reading)
         with Run(self, request, fitting=True) as run:
             layout = run.layout()
-            rows = run.rows(layout, numbered=layout.ranking is not None and len(layout.ranking.scores) > 1)
+            rows = run.rows(layout, numbered=layout.ranks_classes)
             rows = rows.keep() if rows.costly else rows
             run.model |= self.learn(run, rows, layout)
             scored = self.score(run, rows, layout)
-            measurement, measured = measure(Measurement(run, scored, layout))
+            _, measured = measure(Measurement(run, scored, layout))
             estimated = any(component.realized for component in layout.components)
             errors = unit_errors(rows if estimated else scored, layout, run.row_count)
             baseline = learn_baseline(rows, measured, layout.components, errors, self.threshold_of)
-            reference = self._judge(measurement, measured, baseline, "reference")
+            judged = self._judge(rows, layout, rows.session.register(measured), baseline, period="reference")
+            reference = self.complete(rows.session.small_arrow(judged))
         self.fitted = Fitted(run.source.types_read, run.model, baseline, reference)
         self.reference = request
         warn_of_undefined(reference, stacklevel=3)
         return self
 
-    def _judge(self, measurement: Measurement, measured: pa.Table, baseline: pa.Table | None, period: str) -> pa.Table:
-        rows, components = measurement.rows, measurement.layout.components
-        name = rows.session.register(self.complete(measured))
-        carried = ("histogram",) if "histogram" in measured.column_names else ()
-        return rows.session.arrow(
-            judge(rows, name, components, baseline, self.threshold_of, period=period, carried=carried)
-        )
+    @property
+    def _baseline(self) -> pa.Table | None:
+        return self.fitted.baseline if self.fitted else None
+
+    def _judge(self, rows: Rows, layout: Layout, measured: str, baseline: pa.Table | None, **shape: Any) -> str:
+        carried = [
+            name for name in (layout.findings.columns if layout.findings else ()) if name in ("degrees", "histogram")
+        ]
+        return judge(rows, measured, layout.components, baseline, self.threshold_of, carried=carried, **shape)
 
     def _selection(self, asked: bool | Names | None) -> list[str] | None:
         """The names whose contributions are wanted; None is all. Nothing is read before this passes."""
@@ -174,14 +177,17 @@ class Calculator:
     def _measurement(self, run: Run, names: list[str] | None) -> tuple[Measurement, list[Component]]:
         layout = run.layout()
         selected = select_components(layout.components, names, "name in include_instance_metrics")
-        more = {}
-        if selected and (identifier := run.request.identifier):
-            more["id"] = run.source.natural(identifier, verbatim=True).sql
-            if run.request.targets is None and not run.portable:
-                run.source.require_unique(identifier)
-        elif identifier := run.request.identifier:
+        more, numbered = {}, bool(selected)
+        if identifier := run.request.identifier:
             run.source.raw(identifier)
-        rows = self.score(run, run.rows(layout, numbered=bool(selected), more=more), layout)
+            if selected:
+                more["id"] = run.source.natural(identifier, verbatim=True).sql
+                if run.request.targets is None and not run.portable:
+                    # Rising identifiers give the source order themselves, and numbering rows takes a single thread.
+                    numbered = not run.source.require_unique(identifier) or run.source.is_reordered
+        rows = self.score(
+            run, run.rows(layout, numbered=numbered or (bool(selected) and layout.ranks_classes), more=more), layout
+        )
         return prepare(run, rows, layout, selected), selected
 
     def run(self, request: Request, include_instance_metrics: bool | Names | None = False) -> Result:
@@ -189,10 +195,11 @@ class Calculator:
         frozen = copy.copy(self)  # A later fit must not reach into this result.
         with Run(frozen, request) as run:
             measurement, selected = frozen._measurement(run, names)
-            measurement, measured = measure(measurement, keep_rows=bool(selected))
-            analysis = frozen._judge(
-                measurement, measured, frozen.fitted.baseline if frozen.fitted else None, "analysis"
+            judged = frozen._judge(
+                measurement.rows, measurement.layout, "measured", frozen._baseline, period="analysis"
             )
+            measurement, analysis = measure(measurement, judged, keep_rows=bool(selected))
+        analysis = self.complete(analysis)
         warn_of_undefined(analysis, stacklevel=4)
         instances = None
         if selected:
@@ -231,11 +238,11 @@ class Calculator:
             measurement, selected = self._measurement(run, names)
             if selected:
                 return Instances(measurement, selected).select()
-            rows, baseline = measurement.rows, self.fitted.baseline if self.fitted else None
+            rows = measurement.rows
             shown = dict(zip(rows.segment_names, segment_columns(self.segments), strict=True))
-            components = measurement.layout.components
-            body = judge(rows, "measured", components, baseline, self.threshold_of, period="analysis", shown=shown)
-            return measurement.select(body)
+            return measurement.select(
+                self._judge(rows, measurement.layout, "measured", self._baseline, period="analysis", shown=shown)
+            )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings and the fitted state to a file that `apportion.load` opens."""

@@ -1,6 +1,6 @@
 """Confidence-based performance estimation."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from apportion.calculators.classifiers import BINARY, MULTICLASS, ClassifierOptions
@@ -79,4 +79,6 @@ class CBPE(Estimator, ClassifierOptions):
             rows = calibration.apply_isotonic(rows, classes, run.model["calibration"])
         else:
             rows = calibration.apply_own(rows, classes, run.model["_calibrators"])
-        return rows.then("calibration.truths", "estimated", classes=classes)
+        rows = rows.then("calibration.truths", "estimated", classes=classes)
+        # One class's truth needs every class calibrated, which is too much to repeat for each.
+        return rows if self.binary else replace(rows, costly=True)

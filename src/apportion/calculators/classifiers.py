@@ -107,7 +107,10 @@ class ClassifierOptions(Supervised):
         definitions, columns = self.definitions(run, classifier=True)
         has_truth = not self.estimated or run.fitting or source.has(self.y_true)
         named = {"y": self.y_true if has_truth else None, "p": self.y_pred if self.uses_predictions else None}
-        labels = Labels.count(source, [name for name in named.values() if name])
+        scores = self._scores(run, self.estimated or needs_probabilities(definitions)) if self.uses_scores else []
+        # Once all of a row's scores are known to be there, each class can be ranked without reading the others.
+        finite = render("values.scored", scores=scores) if len(scores) > 1 and not self.estimated else "false"
+        labels = Labels.count(source, [name for name in named.values() if name], finite)
         classes = self._classes(labels, run.model.get("classes", []))
         signed = self.binary and self.pos_label is None
         countable = not columns and not needs_probabilities(definitions)
@@ -130,9 +133,10 @@ class ClassifierOptions(Supervised):
         if not has_truth:
             layout.components = [component.without_realized() for component in layout.components]
         if self.uses_scores:
-            scores = self._scores(run, self.estimated or needs_probabilities(definitions))
             columns |= dict(zip(classifier.ranking.scores, scores, strict=True))
-            layout.derived["scored"] = render("values.scored", scores=classifier.ranking.scores)
+            layout.derived["scored"] = render(
+                "values.scored", scores=[] if labels.all_hold else classifier.ranking.scores
+            )
             if self.decision_threshold is not None:
                 del columns["p"]
                 layout.derived["p"] = f"CAST(score_1 >= {literal(float(self.decision_threshold))} AS SMALLINT)"

@@ -25,13 +25,13 @@ class _Quality(ColumnMonitor):
 
     metric: ClassVar[str]
 
-    def _layout(self, prefix: str, values: list[str]) -> Layout:
+    def _layout(self, prefix: str, values: list[str], never_null: bool = False) -> Layout:
         definition = COLUMN[self.metric]
         assert isinstance(definition, Additive)
         if not self.normalize:
             definition = replace(definition, denominator=None, range=(0, None))
         columns = {f"{prefix}_{index}": value for index, value in enumerate(values)}
-        return Layout(columns, column_components([definition], self.columns))
+        return Layout(columns, column_components([definition], self.columns, never_null))
 
     def _flagged(self, rows: Rows, flags: list[str]) -> Rows:
         columns = {f"x_{index}": f"CAST({flag} AS TINYINT)" for index, flag in enumerate(flags)}
@@ -44,7 +44,9 @@ class MissingValuesCalculator(_Quality):
     metric = "missing_values"
 
     def lay_out(self, run: Run) -> Layout:
-        return self._layout("x", [f"CAST({run.source.natural(name).sql} IS NULL AS TINYINT)" for name in self.columns])
+        return self._layout(
+            "x", [f"CAST({run.source.natural(name).sql} IS NULL AS TINYINT)" for name in self.columns], never_null=True
+        )
 
 
 class UnseenValuesCalculator(_Quality):
@@ -55,7 +57,7 @@ class UnseenValuesCalculator(_Quality):
     default_threshold = ConstantThreshold(upper=0)
 
     def lay_out(self, run: Run) -> Layout:
-        return self._layout("input", [run.source.natural(name).text for name in self.columns])
+        return self._layout("input", [run.source.natural(name).text for name in self.columns], never_null=True)
 
     def _keys(self) -> list[str]:
         prefix = "scope || ':' || " if self.segments else ""

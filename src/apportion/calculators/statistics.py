@@ -3,12 +3,18 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
+
 from apportion.calculators.monitor import ColumnMonitor, Monitor
-from apportion.engine.layout import Layout
+from apportion.engine.layout import Layout, Model
+from apportion.engine.rows import Rows
 from apportion.engine.run import Run
 from apportion.metrics.catalogue import COLUMN
 from apportion.metrics.components import Component, column_components
 from apportion.metrics.sums import Inputs
+from apportion.models.features import matrix
+
+_BRACKET_SAMPLE, _LARGE_CHUNK, _MANY_ROWS = 20_000, 2_000, 200_000
 
 
 class _Statistic(ColumnMonitor):
@@ -35,6 +41,28 @@ class SummaryStatsMedianCalculator(_Statistic):
     """The exact median of each column."""
 
     metric = "median"
+
+    def numbers_rows(self, run: Run) -> bool:
+        return run.fitting
+
+    def learn(self, run: Run, rows: Rows, layout: Layout) -> Model:
+        names = list(layout.columns)
+        samples = [values[np.isfinite(values)] for values in matrix(rows.sample(_BRACKET_SAMPLE, names), names).T]
+        return {
+            "brackets": [np.quantile(values, [0.47, 0.53]).tolist() if len(values) else [0, 0] for values in samples]
+        }
+
+    def lay_out(self, run: Run) -> Layout:
+        layout = super().lay_out(run)
+        # Only the medians of large chunks keep that close to the reference's.
+        if (
+            run.fitted
+            and not self.segments
+            and run.row_count >= _MANY_ROWS
+            and run.fitted.baseline["typical_rows"][0].as_py() >= _LARGE_CHUNK
+        ):
+            layout.median_brackets = dict(zip(layout.columns, run.model["brackets"], strict=True))
+        return layout
 
 
 class SummaryStatsStdCalculator(_Statistic):

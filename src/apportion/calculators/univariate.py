@@ -131,11 +131,13 @@ class UnivariateDriftCalculator(ColumnMonitor):
             **{name: model[name] and rows.lookup(pa.concat_tables(model[name])) for name in ("bins", "categories")},
         )
 
-    def complete(self, measured: pa.Table) -> pa.Table:
-        if measured["degrees"].null_count == len(measured):
-            return measured
+    def complete(self, table: pa.Table) -> pa.Table:
+        """SQL has no chi-square distribution."""
+        if table["degrees"].null_count == len(table):
+            return table
         from scipy.special import chdtrc
 
-        degrees, statistic = (pc.cast(measured[name], pa.float64()).to_numpy() for name in ("degrees", "value"))
-        p_values = np.where(degrees == 0, 1.0, chdtrc(degrees, statistic))
-        return measured.drop_columns("p_value").append_column("p_value", pa.array(p_values, from_pandas=True))
+        degrees, statistic = (pc.cast(table[name], pa.float64()).to_numpy() for name in ("degrees", "value"))
+        p_values = np.where(degrees == 0, 1 + 0 * statistic, chdtrc(degrees, statistic))
+        found = {"p_value": pa.array(p_values, from_pandas=True), "alert": pc.or_(table["alert"], p_values < 0.05)}
+        return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | found)

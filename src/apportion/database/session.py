@@ -130,6 +130,12 @@ class Session:
         with using(self.cursor):
             return self.cursor.sql(sql).to_arrow_table()
 
+    def small_arrow(self, sql: str) -> pa.Table:
+        """For long queries with few rows. A relation is planned twice, which would be most of their time."""
+        self.log.append(sql)
+        with using(self.cursor):
+            return self.cursor.sql(f"CALL query({literal(sql)})").to_arrow_table()
+
     def stream(self, sql: str) -> pa.RecordBatchReader:
         """The cursor is busy until the reader is exhausted or closed."""
         self.log.append(sql)

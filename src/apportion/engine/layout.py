@@ -34,8 +34,15 @@ class Layout:
     cell_means: list[str] = field(default_factory=list)
     """Columns that the metrics are linear in, so that their mean can stand for a cell's rows."""
     few_scores: bool = False
+    median_brackets: dict[str, list[float]] = field(default_factory=dict)
+    """For each column, two values that its medians are likely to lie between."""
     ranking: Ranking | None = None
     labelled: str | None = None
     """NULL where the target is missing."""
     findings: Findings | None = None
     counts_empty_periods: bool = False
+
+    @property
+    def ranks_classes(self) -> bool:
+        """Rows ranked for several classes find each other again by their position."""
+        return self.ranking is not None and len(self.ranking.scores) > 1

@@ -22,6 +22,7 @@ class Measurement:
     layout: Layout
     ranked_rows: bool = False
     centred: bool = False
+    rereads: bool = False
 
     def __post_init__(self) -> None:
         run, chunker = self.run, self.run.calculator.chunks
@@ -36,6 +37,7 @@ class Measurement:
             run.row_count,
             ranked_rows=self.ranked_rows,
             centred=self.centred,
+            rereads=self.rereads or self.layout.findings is not None,
             with_realized=True,
             empty_periods=empty_periods,
         )
@@ -56,15 +58,16 @@ class Measurement:
     def store_chunks(self) -> None:
         """Reduce now, so that later queries of the rows need not."""
         self._stored = self.rows.session.store(self.rows.select("SELECT * FROM chunks", self._reduced))
-        self._reduced = render("steps.named", name="chunks", table=self._stored)
+        tables = {"observations": self.rows.name, "chunks": self._stored}
+        self._reduced = ",\n".join(render("steps.named", name=name, table=table) for name, table in tables.items())
 
     def let_go(self) -> None:
         """Free all but the kept rows and their chunks."""
         for session in {self.run.session, self.rows.session}:
             session.release(keep=(self.rows.name, self._stored) if session is self.rows.session else ())
 
-    def fetch(self) -> pa.Table:
-        return self.rows.session.arrow(self.select("SELECT * FROM measured"))
+    def fetch(self, body: str) -> pa.Table:
+        return self.rows.session.small_arrow(self.select(body))
 
     def by_row(self, template: str, components: Sequence[Component], **context: object) -> str:
         """A query over the rows, each beside its chunk's sums."""
@@ -78,17 +81,19 @@ def prepare(run: Run, rows: Rows, layout: Layout, by_row: Sequence[Component], i
     """Rank the rows themselves only if a ranked metric's row values are wanted."""
     ranked = ranked_metrics(layout.components) if ranked_metrics(by_row) else []
     rows = rank_rows(rows, layout.ranking, ranked, influence=influence)
-    return Measurement(run, rows, layout, ranked_rows=bool(ranked))
+    return Measurement(run, rows, layout, ranked_rows=bool(ranked), rereads=bool(by_row))
 
 
-def measure(measurement: Measurement, *, keep_rows: bool = False) -> tuple[Measurement, pa.Table]:
+def measure(
+    measurement: Measurement, body: str = "SELECT * FROM measured", *, keep_rows: bool = False
+) -> tuple[Measurement, pa.Table]:
     """Run it. Kept rows outlast the source, so contributions can never disagree with the values."""
     if keep_rows:
         measurement = dataclasses.replace(measurement, rows=_needed_columns(measurement).keep())
     while True:
         if keep_rows:
             measurement.store_chunks()
-        measured = measurement.fetch()
+        measured = measurement.fetch(body)
         if not any(measured["imprecise"].unique().to_pylist()):
             break
         measurement = dataclasses.replace(measurement, centred=True)

@@ -8,7 +8,7 @@ from apportion.database.templates import render
 from apportion.engine.layout import Layout
 from apportion.engine.rows import Rows
 from apportion.metrics.components import Component
-from apportion.metrics.shapes import Ranked
+from apportion.metrics.shapes import Quantile, Ranked
 from apportion.metrics.sums import Ranking, Sums
 
 _BYTES_A_VALUE = 32
@@ -19,12 +19,14 @@ def ranked_metrics(components: Sequence[Component]) -> list[Ranked]:
     return [component.definition for component in components if isinstance(component.definition, Ranked)]
 
 
-def rank_rows(rows: Rows, ranking: Ranking | None, metrics: list[Ranked], *, influence: bool = False) -> Rows:
-    """Give each row `<metric>_row` and, if asked, `<metric>_influence`."""
+def rank_rows(
+    rows: Rows, ranking: Ranking | None, metrics: list[Ranked], *, influence: bool = False, columns: Sequence[str] = ()
+) -> Rows:
+    """Give each row `<metric>_row` and, if asked, `<metric>_influence`. `columns` are the rows', if they cannot be asked."""
     if not metrics or ranking is None:
         return rows
-    ranked = rows.then("ranking.row_values", "ranked", ranking=ranking, metrics=metrics, influence=influence)
-    return replace(ranked, costly=True)
+    context = {"ranking": ranking, "metrics": metrics, "influence": influence, "columns": columns or rows.columns()}
+    return replace(rows.then("ranking.row_values", "ranked", **context), costly=True, own_times=False)
 
 
 def fits_in_memory(rows: Rows, values: int) -> bool:
@@ -44,17 +46,22 @@ class Reduction:
     centred: bool = False
     pooled: bool = False
     totals_as_means: bool = False
+    rereads: bool = False
+    """A later step reads `observations` too."""
     with_realized: bool = False
     empty_periods: Sequence[str] | None = None
     """The reference's segments, if periods without rows get chunks too."""
 
     def __post_init__(self) -> None:
+        quantiles = sum(isinstance(component.definition, Quantile) for component in self.components)
         self.sums = Sums(
             weighted=self.rows.weighted,
             grouped=self.layout.cell_keys is not None,
             centred=self.centred or self.pooled or self.rows.portable,
             pooled=self.pooled,
             totals_as_means=self.totals_as_means,
+            sorts_quantiles=bool(quantiles) and not fits_in_memory(self.rows, self.row_count * quantiles),
+            median_brackets=self.layout.median_brackets,
             row_ranking=self.layout.ranking if self.ranked_rows else None,
         )
         computed = [component for component in self.components if component.formula]
@@ -62,13 +69,22 @@ class Reduction:
         self.realized = [c.realized(self.sums) for c in computed if c.realized and self.with_realized]
         self.labelled = self.sums.count(self.layout.labelled) if self.layout.labelled else None
         self.weight = self.sums.weight("1") if self.rows.weighted else None
+        self.ranks_cells = bool(self.layout.few_scores and self.sums.rankings and self.sums.grouped)
+        self.rank_counts = self._rank_counts() if self.sums.rankings else []
+
+    def _rank_counts(self) -> list[str]:
+        """The sums of the ranked rows and, where counting them is enough, of each class's positives."""
+        ranking, *others = self.sums.rankings
+        counts = [self.sums.count(f"({ranking.witness} + nullif(scored, 0))")]
+        if others or ranking.estimated or self.rows.weighted or self.ranks_cells:
+            return counts
+        return counts + [self.sums.total(f"({truth} * nullif(scored, 0))") for truth in ranking.truths]
 
     def steps(self, stamped: bool = False) -> str:
         """With `stamped`, the sums also have each chunk's first and last timestamp."""
         sums, layout = self.sums, self.layout
-        ranks_cells = bool(layout.few_scores and sums.rankings and sums.grouped)
         keys, means = list(layout.cell_keys or ()), list(layout.cell_means)
-        if ranks_cells:
+        if self.ranks_cells:
             keys += next(iter(sums.rankings)).scores
         if self.ranked_rows:
             means += [f"{metric.name}_row" for metric in ranked_metrics(self.layout.components)]
@@ -81,6 +97,5 @@ class Reduction:
             stamped=stamped,
             keys=keys,
             means=[mean for mean in means if mean in needed],
-            ranks_cells=ranks_cells,
-            sort_quantiles=bool(sums.quantiles) and not fits_in_memory(self.rows, self.row_count * len(sums.quantiles)),
+            ranks_cells=self.ranks_cells,
         )

@@ -27,6 +27,10 @@ class Rows:
     """The SQL must hold all that it needs."""
     costly: bool = False
     """Reading twice would repeat real work, or is impossible."""
+    few_groups: bool = False
+    """There are fewer than 65,536 combinations of a chunk and a segment."""
+    own_times: bool = True
+    """Each row still has its `ts`, rather than its chunk's `first_ts` and `last_ts`."""
     pipes: list[Pipe] = field(default_factory=list)
 
     @property
@@ -57,6 +61,9 @@ class Rows:
 
     def query(self, template: str, **context: Any) -> str:
         return self.select(render(template, rows=self, **context))
+
+    def columns(self) -> list[str]:
+        return list(self.session.types(f"({self.query('steps.everything')})"))
 
     def count(self) -> int:
         return self.session.one(self.select(render("inspect.row_count", table=self.name)))[0]

@@ -73,6 +73,7 @@ class Run:
         for pipe in self._pipes:
             pipe.cancelled = True
         cause = next((pipe.failure for pipe in self._pipes if pipe.failure), None) or error
+        self._pipes.clear()  # They refer back to the rows, and the cycle would hold a cursor open.
         if isinstance(cause, InvalidDataError):
             if str(cause).endswith("is undefined for fewer than two rows."):
                 raise UndefinedMetricError(f"{cause} Set zero_division to 'nan', 0 or 1 to go on.") from None
@@ -119,34 +120,37 @@ class Run:
             assert timestamps is not None
             rows = typed.then("chunks.by_period", "chunked", chunker=chunker, time=timestamps.local("ts"))
             # Days and longer periods are few by nature, and counting them would cost a scan.
-            if not self.portable and (typed.segments or layout.counts_empty_periods or chunker.offset in ("min", "h")):
+            few = not typed.segments and chunker.offset not in ("min", "h")
+            if not self.portable and (layout.counts_empty_periods or not few):
                 chunks, span, segments, groups = self.session.one(rows.query("chunks.counts"))
                 if layout.counts_empty_periods:
                     chunks, groups = span, span * segments
-                self._enforce_limits(chunks, segments, groups * len(layout.components))
-            return rows
+                few = self._within_limits(chunks, segments, groups, layout)
+            return dataclasses.replace(rows, few_groups=few)
 
-        size = None
+        size, few = None, False
         if not self.portable:
             size = chunker.size_for(self.row_count)
-            chunks, segments = self.row_count // size, 1
+            chunks, segments = -(-self.row_count // size), 1
             if typed.segments:
                 (segments,) = self.session.one(typed.query("chunks.segment_count"))
-            self._enforce_limits(chunks, segments, min(chunks * segments, self.row_count) * len(layout.components))
+            few = self._within_limits(chunks, segments, min(chunks * segments, self.row_count), layout)
         unsorted = timestamps is not None and (
             self.portable
-            or "apportion_position" in self.source.position
+            or self.source.is_reordered
             or bool(self.source.inspect("first_not_rising", column=timestamps.sql, strictly=False))
         )
         context = {"chunker": chunker, "size": size, "total": self.row_count, "table": self.source.table.sql}
         rows = typed.then("chunks.by_size", "chunked", unsorted=unsorted, **context)
-        return dataclasses.replace(rows, costly=rows.costly or unsorted)
+        return dataclasses.replace(rows, costly=rows.costly or unsorted, few_groups=few)
 
     @staticmethod
-    def _enforce_limits(chunks: int, segments: int, values: int) -> None:
+    def _within_limits(chunks: int, segments: int, groups: int, layout: Layout) -> bool:
+        """Refuse too many, and say whether they are few."""
         limits.enforce("segments", segments)
         limits.enforce("chunks", chunks)
-        limits.enforce("result rows", values)
+        limits.enforce("result rows", groups * len(layout.components))
+        return groups < 2**16
 
     def rows(self, layout: Layout, *, numbered: bool = False, more: Mapping[str, str] | None = None) -> Rows:
         """Typed rows with their chunk. They have `position` if `numbered`, or if something needs it."""
@@ -154,6 +158,7 @@ class Run:
         columns = {}
         if numbered or calculator.numbers_rows(self) or not isinstance(calculator.chunks, PeriodBasedChunker):
             columns["position"] = source.position
+        self.has_positions = "position" in columns
         self.timestamps = None
         if name := calculator.timestamp_column:
             self.timestamps = read_timestamps(source, name)

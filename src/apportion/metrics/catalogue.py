@@ -21,7 +21,7 @@ AnyDefinition = TypeVar("AnyDefinition", bound=Definition)
 
 _EPSILON = repr(sys.float_info.epsilon)
 _SQUARED_ERROR = "(y - y_hat) * (y - y_hat)"
-_SQUARED_LOG_ERROR = "pow(ln(1 + y) - ln(1 + y_hat), 2)"
+_SQUARED_LOG_ERROR = "(ln(1 + y) - ln(1 + y_hat)) * (ln(1 + y) - ln(1 + y_hat))"
 _NO_LOGARITHM = "an input is infinite, or at or below -1"
 
 
@@ -37,8 +37,8 @@ def _surprise(probability: str) -> str:
 CLASSIFICATION: dict[str, Definition] = _by_name(
     Ranked("roc_auc", summary="The chance that a positive is scored above a negative, ties at half",
            range=(0, 1), direction="higher", macro="roc_auc_score",
-           summand="positive_above - t * weight_above",
-           value="0.5 + total / nullif(2 * positive * negative, 0)",
+           summand="t * (weight_above / 2 + weight_over / 2)",
+           value="1 - (total - positive * positive / 2) / nullif(positive * negative, 0)",
            row="t * beaten + (1 - t) * beaten_by",
            influence="t * (beaten - value) / positive + (1 - t) * (beaten_by - value) / negative"),
     Ranked("average_precision", summary="The mean, over the positives, of the precision at their score",
@@ -109,8 +109,8 @@ COLUMN: dict[str, Definition] = _by_name(
              range=(0, 1), direction="lower", numerator="x"),
     Additive("out_of_range_values", summary="The share, or number, of values outside the reference's range",
              range=(0, 1), direction="lower", numerator="x"),
-    Additive("avg", summary="The mean", numerator="x"),
-    Additive("sum", summary="The sum", numerator="x", denominator=None),
+    Additive("avg", summary="The mean", numerator="x", compensated=True),
+    Additive("sum", summary="The sum", numerator="x", denominator=None, compensated=True),
     Additive("rows_count", summary="The number of rows", range=(0, None), numerator="x", denominator=None),
     StandardDeviation("std", summary="The sample standard deviation", range=(0, None)),
     Quantile("lower_quartile", summary="The exact 25th percentile", level=0.25),

@@ -49,10 +49,14 @@ class Component:
         return self.formula(sums)
 
 
-def column_components(definitions: Sequence[Definition], columns: Sequence[str]) -> list[Component]:
+def column_components(
+    definitions: Sequence[Definition], columns: Sequence[str], never_null: bool = False
+) -> list[Component]:
     """Each metric of each column. The rows have `x_<i>`."""
     return [
-        Component.of(definition, Inputs({"x": f"x_{index}"}, f"x_{index}"), name)
+        Component.of(
+            definition, Inputs({"x": f"x_{index}"}, "1" if never_null else f"x_{index}", always_finite=never_null), name
+        )
         for index, name in enumerate(columns)
         for definition in definitions
     ]

@@ -105,5 +105,6 @@ class Metric:
             denominator=denominator[0] if denominator else "1" if self.mean else None,
             undefined="the denominator is 0, or an input is infinite" if denominator else "an input is infinite",
             shares=bool(denominator),
+            compensated=True,
             custom=True,
         )

@@ -10,8 +10,9 @@ INFINITE = "an input is infinite"
 Range = tuple[float | None, float | None]
 
 
-def _finite(value: str) -> str:
-    return render("values.finite", value=value)
+def _usable(inputs: Inputs, sums: Sums) -> str:
+    """The witness, which for a column is its value and for a regressor its error."""
+    return render("values.finite", value=inputs.witness) if sums.pooled else inputs.witness
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Additive(Definition):
     empty_is_zero: bool = False
     shares: bool = False
     """Row values hold the weight and the denominator, so that they add up to the value."""
+    compensated: bool = False
+    """Add up without rounding error, because a mean can dwarf the differences that matter."""
     custom: bool = False
 
     @property
@@ -70,7 +73,7 @@ class Additive(Definition):
 
     def formula(self, inputs: Inputs, sums: Sums) -> Formula:
         numerator, denominator, witness = self._terms(inputs, sums)
-        rows, top, cause = sums.count(witness), sums.total(numerator), literal(self.undefined)
+        rows, top, cause = sums.count(witness), sums.total(numerator, self.compensated), literal(self.undefined)
         if self.is_total and not sums.totals_as_means:
             error = sums.unit_error(numerator, rows, top)
             return Formula(top, rows, cause, f"({sums.weigh(numerator)})", numerator, error)
@@ -114,8 +117,9 @@ class Ranked(Definition):
     influence: str
     shares: bool = False
 
-    def summand_of(self, t: str, positive_above: str, weight_above: str) -> str:
-        return Inputs({"t": t, "positive_above": positive_above, "weight_above": weight_above}, "").bind(self.summand)
+    def summand_of(self, t: str, positive_above: str, weight_above: str, weight_over: str) -> str:
+        given = {"t": t, "positive_above": positive_above, "weight_above": weight_above, "weight_over": weight_over}
+        return Inputs({name: f"({sql})" for name, sql in given.items()}, "").bind(self.summand)
 
     def value_of(self, total: str, positive: str, negative: str) -> str:
         return Inputs({"total": total, "positive": positive, "negative": negative}, "").bind(self.value)
@@ -139,11 +143,6 @@ class Ranked(Definition):
         return Formula(value, rows, cause, sums.weigh(row) if self.shares else row, f"{self.name}_influence", error)
 
 
-def _present(value: str, inputs: Inputs, sums: Sums) -> str:
-    """The value in the rows that have all the inputs."""
-    return f"(CASE WHEN {f'isfinite({inputs.witness})' if sums.pooled else f'{inputs.witness} IS NOT NULL'} THEN {value} END)"
-
-
 @dataclass(frozen=True, kw_only=True)
 class VarianceShare(Definition):
     """One less the share of the truth's variance that the errors have."""
@@ -154,14 +153,15 @@ class VarianceShare(Definition):
 
     def truth(self, inputs: Inputs, sums: Sums) -> tuple[str, str, str]:
         """The truth's squared deviation in a row and in all, and the weight of the rows."""
-        y = _present(inputs.bind("y"), inputs, sums)
-        weight = sums.weight(y)
+        witness = _usable(inputs, sums)
+        weight = sums.weight(witness)
+        y = f"({inputs.bind('y')} + 0 * {witness})"
         deviation = sums.deviation(y, weight)
         return deviation.row, deviation.total, weight
 
     def formula(self, inputs: Inputs, sums: Sums) -> Formula:
         spread_row, spread, weight = self.truth(inputs, sums)
-        error = _finite(inputs.bind("y - y_hat")) if sums.pooled else inputs.bind("y - y_hat")
+        error = _usable(inputs, sums)
         if self.centre_errors:
             deviation = sums.deviation(error, weight)
             loss_row, loss = deviation.row, deviation.total
@@ -192,7 +192,7 @@ class VarianceShare(Definition):
 @dataclass(frozen=True, kw_only=True)
 class StandardDeviation(Definition):
     def formula(self, inputs: Inputs, sums: Sums) -> Formula:
-        x = _finite(inputs.witness) if sums.pooled else inputs.witness
+        x = _usable(inputs, sums)
         rows = sums.count(x)
         deviation = sums.deviation(x, rows)
         value = f"sqrt(abs({deviation.total}) / nullif({rows} - 1, 0))"
@@ -208,7 +208,7 @@ class Quantile(Definition):
     level: float
 
     def formula(self, inputs: Inputs, sums: Sums) -> Formula:
-        x = _finite(inputs.witness) if sums.pooled else inputs.witness
+        x = _usable(inputs, sums)
         rows, value = sums.count(x), sums.quantile(x, self.level)
         if not sums.pooled:
             value = f"(CASE WHEN isfinite({sums.aggregate(f'sum({x})')}) THEN {value} END)"

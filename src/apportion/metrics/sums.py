@@ -1,14 +1,21 @@
 """What a metric asks of the rows, and the SQL that it gets back."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from apportion.database.templates import literal, render
 
 if TYPE_CHECKING:
     from apportion.metrics.shapes import Ranked
 
 _WORD_OR_STRING = re.compile(r"'(?:[^']|'')*'|\b\w+\b")
+
+
+def square(value: str) -> str:
+    """A product: pow() costs several times as much."""
+    return f"(({value}) * ({value}))"
 
 
 @dataclass(frozen=True)
@@ -76,9 +83,14 @@ class Sums:
     totals_as_means: bool = False
     row_ranking: Ranking | None = None
     """The ranking whose row values the rows already carry."""
+    sorts_quantiles: bool = False
+    """The values would not fit in memory."""
+    median_brackets: Mapping[str, Sequence[float]] = field(default_factory=dict)
     aggregates: dict[str, str] = field(default_factory=dict)
     centres: dict[str, str] = field(default_factory=dict)
     quantiles: dict[str, dict[float, str]] = field(default_factory=dict)
+    quantile_counts: dict[str, str] = field(default_factory=dict)
+    bracketed: dict[str, str] = field(default_factory=dict)
     rankings: dict[Ranking, dict["Ranked", str]] = field(default_factory=dict)
     imprecise: list[str] = field(default_factory=list)
 
@@ -93,13 +105,17 @@ class Sums:
         """A row's value times its weight."""
         return f"w * {value}" if self.weighted else value
 
-    def total(self, value: str) -> str:
-        return self.aggregate(f"fsum({f'w * {value}' if self.grouped else self.weigh(value)})")
+    def total(self, value: str, compensated: bool = False) -> str:
+        if self.grouped:
+            return self.aggregate(f"fsum(w * {value})")
+        return self.aggregate(
+            f"fsum({self.weigh(value)})" if compensated else f"CAST(sum({self.weigh(value)}) AS DOUBLE)"
+        )
 
     def count(self, witness: str) -> str:
         if self.grouped:
             return self.aggregate(f"CAST(sum(CASE WHEN {witness} IS NULL THEN 0 ELSE n END) AS BIGINT)")
-        return self.aggregate(f"count({witness})")
+        return self.aggregate("count(*)" if witness == "1" else f"count({witness})")
 
     def weight(self, witness: str) -> str:
         if not self.weighted:
@@ -115,11 +131,19 @@ class Sums:
         if not self.centred:
             # The subtraction has cost more than four digits, so the query must run again, centred.
             self.imprecise.append(f"{second} > 1e4 * {total}")
-        return Deviation(f"pow({value} - {first} / {weight}, 2)", total)
+        return Deviation(square(f"{value} - {first} / {weight}"), total)
 
     def quantile(self, value: str, level: float) -> str:
+        if not self.sorts_quantiles and value not in self.median_brackets:
+            return self.aggregate(f"quantile_cont({value}, {literal(level)})")
+        self.quantile_counts[value] = self.count(value)
         levels = self.quantiles.setdefault(value, {})
-        return levels.setdefault(level, f"quantile_{sum(map(len, self.quantiles.values()))}")
+        by_sorting = levels.setdefault(level, f"quantile_{sum(map(len, self.quantiles.values()))}")
+        if self.sorts_quantiles:
+            return by_sorting
+        low, high = map(literal, self.median_brackets[value])
+        self.bracketed[value] = self.aggregate(render("quantiles.bracketed_median", value=value, low=low, high=high))
+        return f"coalesce({self.bracketed[value]}, {by_sorting})"
 
     def ranked(self, metric: "Ranked", ranking: Ranking) -> str:
         metrics = self.rankings.setdefault(ranking, {})
@@ -127,7 +151,7 @@ class Sums:
 
     def unit_error(self, influence: str, rows: str, total: str | None = None) -> str:
         """The spread of the rows' effects: about zero for a ratio, and about their mean for a total."""
-        squares = f"{'w2 * ' if self.grouped else self.weigh(self.weigh(''))}pow({influence}, 2)"
+        squares = f"{'w2 * ' if self.grouped else self.weigh(self.weigh(''))}{square(influence)}"
         if total is None:
             return f"sqrt(sum({squares} * {rows}))"
         mean = f"({total} / {rows})"

@@ -60,7 +60,7 @@ class _Period:
             f"by_{index}": source.number(name) if is_number else column.text
             for index, (name, column, is_number) in enumerate(zip(self.by, self.columns, numeric, strict=True))
         }
-        numbered = self.chosen is None or (self.layout.ranking is not None and len(self.layout.ranking.scores) > 1)
+        numbered = self.chosen is None or self.layout.ranks_classes
         rows = self.run.rows(self.layout, numbered=numbered, more=more)
         self.rows = within(rows, self.chosen) if self.chosen else rows
 
@@ -140,9 +140,8 @@ def _find(
     periods: Sequence[_Period], cuts: Sequence[Cut], singles: Sequence[np.ndarray], sign: float, pairs: bool
 ) -> list[search.Candidate]:
     whole = singles[0].sum(axis=2)
-    candidates = search.single_candidates(cuts, singles, whole, sign)
-    by_merit = sorted(candidates, key=lambda candidate: -candidate.z)
-    paired = sorted(list(dict.fromkeys(candidate.parts[0][0] for candidate in by_merit))[:_MOST_PAIRED])
+    candidates, likeliest = search.single_candidates(cuts, singles, whole, sign)
+    paired = sorted(likeliest[:_MOST_PAIRED])
     if pairs and (wanted := list(itertools.combinations(paired, 2))):
         found = np.stack([period.tallies(wanted) for period in periods], axis=1).reshape(
             -1, 2, 4, MOST_CODES, MOST_CODES
@@ -151,8 +150,8 @@ def _find(
             (a, b): tally[..., : cuts[a].code_count, : cuts[b].code_count]
             for (a, b), tally in zip(wanted, found, strict=True)
         }
-        candidates += search.pair_candidates(cuts, tallies, whole, sign, candidates)
-    candidates = sorted((c for c in candidates if c.z > c.bar), key=lambda c: -c.merit)[: search.MOST_CANDIDATES]
+        candidates += search.pair_candidates(cuts, tallies, whole, sign)
+    candidates = sorted(candidates, key=lambda candidate: -candidate.strength)[: search.MOST_CANDIDATES]
     if len(candidates) < 2:
         return candidates
     rows = [

@@ -31,6 +31,6 @@ class Instances:
             self.components,
             identifier="id" if identifier else "position",
             names=[first, *chunk, *segments, *contributions],
-            in_order=in_order,
+            order=("position" if run.has_positions else "id") if in_order else None,
             where=self.where,
         )

@@ -16,6 +16,7 @@ ROWS, WEIGHT, EFFECT, SQUARES = range(4)
 MOST_CANDIDATES = 60
 _FALSE_ALARMS = 0.02  # Overlapping ranges make this a generous bound: measured, it is under 1 in 100.
 _FEWEST_ROWS = 20
+_WITHIN_PARENT = 3.5
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,9 @@ class Candidate:
     parts: tuple[tuple[int, Span], ...]
     """(the column's number, its span), once or twice."""
     tally: np.ndarray
-    z: float
+    strength: float
     bar: float
-
-    @property
-    def merit(self) -> float:
-        """Evidence beyond what so many tries would turn up, so that a pair must earn its second column."""
-        return self.z**2 - self.bar**2
+    """The z that it had to reach, given how many slices were tried."""
 
     @property
     def condition(self) -> str:
@@ -37,22 +34,24 @@ class Candidate:
 
 
 def excess_and_z(tally: np.ndarray, whole: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How much more a slice's effects changed than those of the rows around it, and that over its noise."""
     whole = whole.reshape(whole.shape + (1,) * (tally.ndim - 2))
-
-    def squares(part: np.ndarray) -> np.ndarray:
-        # A period in which a slice happens to hold no large error would otherwise look more certain than it is.
-        scale = whole[:, ROWS] ** 2
-        pooled = (part[:, SQUARES] * scale).sum(axis=0) / np.maximum(part[:, ROWS].sum(axis=0), 1)
-        return np.maximum(part[:, SQUARES], pooled * part[:, ROWS] / scale)
-
     with np.errstate(divide="ignore", invalid="ignore"):
-        share = tally[:, WEIGHT] / whole[:, WEIGHT]
+        share = np.nan_to_num(tally[:, WEIGHT] / whole[:, WEIGHT])
         effect = tally[:, EFFECT] - share * whole[:, EFFECT]
-        variance = (squares(tally) * (1 - share) ** 2 + squares(whole - tally) * share**2).sum(axis=0)
-        excess = effect[1] - effect[0]
-        rows = tally[:, ROWS].sum(axis=0)
+        # A slice that happens to hold no large error would otherwise look more certain than it is.
+        inside = np.maximum(tally[:, SQUARES], share * whole[:, SQUARES])
+        variance = (inside * (1 - share) ** 2 + (whole[:, SQUARES] - tally[:, SQUARES]) * share**2).sum(axis=0)
+        excess, rows = effect[1] - effect[0], tally[:, ROWS].sum(axis=0)
         sizeable = np.minimum(rows, whole[:, ROWS].sum(axis=0) - rows) >= _FEWEST_ROWS
         return excess, np.where(sizeable & (variance > 0), excess / np.sqrt(variance), 0)
+
+
+def _strengths(tally: np.ndarray, whole: np.ndarray, sign: float, bar: float) -> tuple[np.ndarray, np.ndarray]:
+    """The excess for its size, which peaks at the slice that changed and not at a wider or narrower one; 0 for noise."""
+    excess, z = excess_and_z(tally, whole)
+    share = (tally[0, WEIGHT] / whole[0, WEIGHT] + tally[1, WEIGHT] / whole[1, WEIGHT]) / 2
+    return np.where(sign * z > bar, sign * excess / np.sqrt(np.maximum(share * (1 - share), 1e-12)), 0), sign * z
 
 
 def over_spans(tally: np.ndarray, spans: Sequence[Span], axis: int) -> np.ndarray:
@@ -67,45 +66,38 @@ def _bar(tries: int) -> float:
 
 def single_candidates(
     cuts: Sequence[Cut], tallies: Sequence[np.ndarray], whole: np.ndarray, sign: float
-) -> list[Candidate]:
-    """For each column its best span, then the best that does not touch it, and so on; the first even if it is weak."""
+) -> tuple[list[Candidate], list[int]]:
+    """For each column its best span, then the best that does not touch it, and so on; and the columns, likeliest first."""
     spans = [cut.spans(coarse=False) for cut in cuts]
-    bar, found = _bar(sum(map(len, spans))), []
+    bar, found, best_z = _bar(sum(map(len, spans))), [], []
     for column, (options, tally) in enumerate(zip(spans, tallies, strict=True)):
         sums = over_spans(tally, options, 2)
-        z, taken = sign * excess_and_z(sums, whole)[1], list[Span]()
-        for at in np.argsort(-z, kind="stable"):
-            if taken and (z[at] < bar or len(taken) == 5):
-                break
-            if all(options[at][1] < first or options[at][0] > last for first, last in taken):
+        (strengths, z), taken = _strengths(sums, whole, sign, bar), list[Span]()
+        best_z.append(z.max())
+        for at in np.argsort(-strengths, kind="stable")[: np.count_nonzero(strengths)]:
+            if len(taken) < 5 and all(options[at][1] < first or options[at][0] > last for first, last in taken):
                 taken.append(options[at])
-                found.append(Candidate(((column, options[at]),), sums[..., at], float(z[at]), bar))
-    return found
+                found.append(Candidate(((column, options[at]),), sums[..., at], float(strengths[at]), bar))
+    return found, np.argsort(best_z)[::-1].tolist()
 
 
 def pair_candidates(
-    cuts: Sequence[Cut],
-    tallies: dict[tuple[int, int], np.ndarray],
-    whole: np.ndarray,
-    sign: float,
-    singles: Sequence[Candidate],
+    cuts: Sequence[Cut], tallies: dict[tuple[int, int], np.ndarray], whole: np.ndarray, sign: float
 ) -> list[Candidate]:
-    """For each two columns their best pair of spans, if it says more than either column says alone."""
+    """For each two columns their best pair of spans, if it stands out from the rest of each span too."""
     spans = [cut.spans(coarse=True) for cut in cuts]
     bar, found = _bar(sum(len(spans[a]) * len(spans[b]) for a, b in tallies)), []
     for (a, b), tally in tallies.items():
         sums = over_spans(over_spans(tally, spans[a], 2), spans[b], 3)
-        z = sign * excess_and_z(sums, whole)[1]
-        i, j = np.unravel_index(np.argmax(z), z.shape)
-        pair = Candidate(((a, spans[a][i]), (b, spans[b][j])), sums[:, :, i, j], float(z[i, j]), bar)
-        if pair.z > bar and not any(single.merit >= pair.merit and _meet(single, pair) for single in singles):
-            found.append(pair)
+        strengths, _ = _strengths(sums, whole, sign, bar)
+        i, j = np.unravel_index(np.argmax(strengths), strengths.shape)
+        if strengths[i, j] > 0:
+            parents = (over_spans(tally.sum(axis=3), [spans[a][i]], 2), over_spans(tally.sum(axis=2), [spans[b][j]], 2))
+            if all(sign * excess_and_z(sums[:, :, i, j], parent[..., 0])[1] > _WITHIN_PARENT for parent in parents):
+                found.append(
+                    Candidate(((a, spans[a][i]), (b, spans[b][j])), sums[:, :, i, j], float(strengths[i, j]), bar)
+                )
     return found
-
-
-def _meet(single: Candidate, pair: Candidate) -> bool:
-    ((column, (first, last)),) = single.parts
-    return any(column == other and first <= span[1] and span[0] <= last for other, span in pair.parts)
 
 
 def distinct(candidates: Sequence[Candidate], members: np.ndarray, tally: np.ndarray, sign: float) -> list[Candidate]:

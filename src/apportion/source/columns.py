@@ -71,7 +71,12 @@ class Source:
 
     @property
     def position(self) -> str:
-        return POSITION if POSITION in self.table.types else "row_number() OVER () - 1"
+        return POSITION if self.is_reordered else "row_number() OVER () - 1"
+
+    @property
+    def is_reordered(self) -> bool:
+        """A scan may not give the rows in source order."""
+        return POSITION in self.table.types
 
     @property
     def names(self) -> list[str]:
@@ -118,8 +123,10 @@ class Source:
 
     def _parse_number(self, name: str, text: str) -> str:
         if name not in self._separators:
-            self._separators[name] = self.options.decimal_separator or numbers.decimal_separator(
-                name, [value for (value,) in self.inspect("punctuated", column=text)], self.table.decimal_hint
+            self._separators[name] = (
+                self.options.decimal_separator
+                or (self.table.decimal_hint if self.is_untyped(name) else None)
+                or numbers.decimal_separator(name, [value for (value,) in self.inspect("punctuated", column=text)])
             )
         point = self._separators[name]
         return render(
@@ -162,27 +169,38 @@ class Source:
         column = self.raw(name)
         if not self.is_untyped(name) or self.reference_types.get(name) == "VARCHAR":
             return column
-        numeric_before = Column("", self.reference_types.get(name, "")).is_float
-        ((integers, booleans, padded),) = self.inspect("spelling", column=column.sql, words=numbers.MISSING_WORDS)
-        if integers:
+        # The first values rule most types out, and the rest of the column then has to confirm only one.
+        stated = [
+            value.lower() for (value,) in self.inspect("first_stated", column=column.sql, words=numbers.MISSING_WORDS)
+        ]
+        is_stated = render("values.is_stated", text=column.sql, words=numbers.MISSING_WORDS)
+
+        def never(condition: str) -> bool:
+            return not self.inspect("any_row", condition=condition)
+
+        if stated and set(stated) <= {"true", "false"}:
+            if never(f"lower({column.sql}) NOT IN ('true', 'false') AND {is_stated}"):
+                column = Column(f"TRY_CAST({column.sql} AS BOOLEAN)", "BOOLEAN")
+        elif all(value.lstrip("-").isdigit() for value in stated) and never(
+            render("values.is_not_integer", text=column.sql)
+        ):
             column = Column(f"CAST({column.sql} AS BIGINT)", "BIGINT")
-        elif booleans:
-            column = Column(f"TRY_CAST({column.sql} AS BOOLEAN)", "BOOLEAN")
-        elif (numeric_before or not verbatim) and not padded and self._all_numbers(name, column.sql):
-            column = Column(self.number(name), "DOUBLE")
+        elif (not verbatim or Column("", self.reference_types.get(name, "")).is_float) and all(
+            map(numbers.may_be_number, stated)
+        ):
+            # A leading zero makes it a code.
+            padded = f"({column.sql} >= '00' AND {column.sql} < '0:')"
+            if never(f"{padded} OR ({self._parse_number(name, column.sql)} IS NULL AND {is_stated})"):
+                column = Column(self.number(name), "DOUBLE")
         self.types_read[name] = column.type
         return column
 
-    def _all_numbers(self, name: str, text: str) -> bool:
-        stated = render("values.is_stated", text=text, words=numbers.MISSING_WORDS)
-        return not self.inspect("any_row", condition=f"{self._parse_number(name, text)} IS NULL AND {stated}")
-
-    def require_unique(self, name: str, what: str = "data") -> None:
-        """Identifiers lead back to rows, so each must name exactly one."""
+    def require_unique(self, name: str, what: str = "data") -> bool:
+        """Identifiers lead back to rows, so each must name exactly one. Returns whether they rise."""
         column = self.natural(name, verbatim=True).sql
         # Rising identifiers, the usual kind, are proved unique without a sort.
         if not self.inspect("first_not_rising", column=column, strictly=True):
-            return
+            return True
         ((missing, repeats, example),) = self.inspect("repeats", column=column)
         if missing:
             raise InvalidDataError(
@@ -193,3 +211,4 @@ class Source:
                 f"The identifier {name!r} is repeated in {repeats:,} rows of the {what}, such as {example!r}. "
                 "Remove the repeats, or name a column that is unique."
             )
+        return False

@@ -63,9 +63,11 @@ class Labels:
     columns: dict[str, Column]
     counts: dict[str, Counter[Label]]
     blanks: set[str]
+    all_hold: bool
+    """The condition given to `count` is known to hold in every row."""
 
     @classmethod
-    def count(cls, source: Source, names: Sequence[str]) -> "Labels":
+    def count(cls, source: Source, names: Sequence[str], condition: str = "false") -> "Labels":
         columns = {}
         for name in names:
             column = source.raw(name)
@@ -74,8 +76,9 @@ class Labels:
         counts: dict[str, Counter[Label]] = {name: Counter() for name in columns}
         blanks = set()
         most = limits.LIMITS["classes"][0] + len(MISSING_WORDS)
-        found = source.inspect("census", columns=[c.sql for c in columns.values()], most=most**2) if columns else []
-        for *values, rows in found:
+        keys = [*(column.sql for column in columns.values()), condition]
+        found = source.inspect("census", columns=keys, most=3 * most**2) if columns else []
+        for *values, _, rows in found:
             for name, value in zip(columns, values, strict=True):
                 if value is None:
                     blanks.add(name)
@@ -84,7 +87,9 @@ class Labels:
         for name, column in columns.items():
             if len(counts[name]) > most:
                 limits.enforce("classes", source.inspect("distinct_count", column=column.sql)[0][0])
-        return cls(source, columns, counts, blanks)
+        return cls(
+            source, columns, counts, blanks, bool(found) and all(row[-2] for row in found) and not source.portable
+        )
 
     def stated(self, name: str, declared: Sequence[Label] = ()) -> Counter[Label]:
         """The labels of a column, less the words for a missing value that no one has declared a class."""

@@ -22,15 +22,19 @@ def _readings(text: str) -> list[str]:
     return [point for point, pattern in PATTERNS.items() if re.fullmatch(pattern, text)]
 
 
+def may_be_number(text: str) -> bool:
+    return bool(_readings(text)) or text.lower().lstrip("+-") in ("inf", "infinity")
+
+
 def decimal_evidence(cells: Iterable[str]) -> str | None:
     """The decimal separator of the cells that can be read only one way, if they agree."""
     found = {readings[0] for cell in cells if len(readings := _readings(cell)) == 1 and re.search(r"\d", cell)}
     return found.pop() if len(found) == 1 else None
 
 
-def decimal_separator(column: str, samples: list[str], hint: str | None) -> str:
-    """The decimal separator of a column, from its values that hold a point or a comma, and then from its file."""
-    settled = decimal_evidence(samples) or hint
+def decimal_separator(column: str, samples: list[str]) -> str:
+    """The decimal separator of a column, from its values that hold a point or a comma."""
+    settled = decimal_evidence(samples)
     doubtful = next((sample for sample in samples if "," in sample and len(_readings(sample)) == 2), None)
     if settled is None and doubtful:
         raise InvalidDataError(

@@ -1,0 +1,188 @@
+"""Worst rows, and the slices behind a change."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import assert_close, build, long, sample, with_nan
+from sklearn import metrics as sk
+
+import apportion
+
+IRRELEVANT = [f"n{index}" for index in range(12)] + [f"c{index}" for index in range(8)]
+PLANTS = [
+    lambda frame: frame["shop"] == "shop 3",
+    lambda frame: frame["age"] > 1.85,
+    lambda frame: (frame["plan"] == "b") & (frame["age"] < -1.28),
+    lambda frame: (frame["plan"] == "a") & (frame["city"] == "c"),
+]
+TRIALS = {"accuracy": "binary", "roc_auc": "binary", "rmse": "regression", "estimated accuracy": "cbpe"}
+
+
+def trial_data(seed, planted=None, rows=12_000):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {name: rng.normal(size=rows) if name[0] == "n" else rng.choice(list("uvwxyz"), rows) for name in IRRELEVANT}
+    )
+    frame["shop"] = np.char.add("shop ", rng.integers(0, 45, rows).astype(str))
+    frame = frame.assign(
+        age=rng.normal(size=rows), plan=rng.choice(list("abcd"), rows), city=rng.choice(list("abcdefghij"), rows)
+    )
+    bad = planted(frame).to_numpy() if planted else np.zeros(rows, bool)
+    # In the planted slice the model knows nothing, and its scores say so.
+    chance = np.where(bad, rng.uniform(0.4, 0.6, rows), 1 / (1 + np.exp(-rng.normal(0, 5, rows))))
+    truth = np.where(bad, chance < 0.5, rng.random(rows) < chance)
+    scores = {
+        "y": truth * 1,
+        "s": chance,
+        "p": (chance >= 0.5) * 1,
+        "sure": np.where(bad, rng.random(rows) * 0.4 + 0.6 * ~truth, chance),
+    }
+    return frame.assign(**scores, guess=10.0, price=10 + rng.normal(size=rows) * np.where(bad, 2.5, 1)), bad
+
+
+def explained(name, seed, planted):
+    (reference, _), (analysis, bad) = trial_data(2 * seed), trial_data(2 * seed + 1, planted)
+    scores = {"y_pred_proba": "sure"} if name == "roc_auc" else {}
+    result = (
+        build(TRIALS[name], metrics=[name.split()[-1]], chunk_number=1, **scores).fit(reference).calculate(analysis)
+    )
+    return result.explain(by=[*IRRELEVANT, "shop", "age", "plan", "city"], chunk=0), analysis, bad
+
+
+@pytest.mark.parametrize("name", TRIALS)
+def test_a_planted_slice_ranks_first(name, connection):
+    found = 0
+    for seed in range(20):
+        explanation, analysis, bad = explained(name, seed, PLANTS[seed % 4])
+        if explanation:
+            inside = connection.from_df(analysis).project(explanation.slices[0].where).df().iloc[:, 0].to_numpy(bool)
+            found += (inside & bad).sum() / (inside | bad).sum() > 0.6
+    assert found >= 19
+
+
+@pytest.mark.parametrize("name", TRIALS)
+def test_with_nothing_planted_nothing_stands_out(name):
+    explanations = [explained(name, 100 + seed, None)[0] for seed in range(20)]
+    assert sum("Nothing stands out" in repr(explanation) for explanation in explanations) >= 19
+
+
+def broken(seed):
+    data = sample(seed, 6_000, gaps=True)
+    bad = (data["colour"] == "blue") & (data["z"] >= 5)
+    worse = {"p": 1 - data["y"], "s": 1 - data["s"], "said": "a", "price": data["price"] * 2, "x": data["x"] + 3}
+    return data.assign(**{name: data[name].mask(bad, value) for name, value in worse.items()})
+
+
+REFERENCE, BROKEN = sample(1, 12_000, 12, gaps=True), broken(2)
+BY = ["colour", "z", "size", "group"]
+
+
+@pytest.mark.parametrize(
+    ("case", "metric"),
+    [
+        *(
+            ("binary", "f1"),
+            ("binary", "average_precision"),
+            ("binary", "false_positive"),
+            ("multiclass", "roc_auc"),
+            ("multiclass", "precision"),
+        ),
+        *(
+            ("regression", "r2"),
+            ("outputs", "rmse"),
+            ("cbpe", "recall"),
+            ("dle", "mae"),
+            ("missing count", "x"),
+            ("unseen", "colour"),
+        ),
+        *(("range", "x"), ("avg", "x"), ("sum", "x"), ("reconstruction", None), ("domain", None)),
+    ],
+)
+def test_impacts_add_up_and_each_clause_selects_its_slice(case, metric, connection):
+    explanation = build(case).fit(REFERENCE).calculate(BROKEN).explain(metric, BY, chunk=[0, 1, 2])
+    for column in BY:
+        slices = explanation.breakdown(column)
+        assert_close(
+            [slices["impact"].sum(), slices["share_analysis"].sum(), slices["excess"].sum() + 1],
+            [explanation.change, 1, 1],
+            1e-7,
+        )
+        assert_close(slices["mix"] + slices["rate"], slices["impact"])
+    if case == "missing count":  # It uses every row, so shares are plain counts.
+        rows = connection.from_arrow(with_nan(BROKEN))
+        for one in pd.concat(explanation.breakdown(column) for column in BY).itertuples():
+            assert len(rows.filter(one.where)) == round(one.share_analysis * len(BROKEN)), one.where
+
+
+def test_an_explanation_names_the_slice_and_its_own_values():
+    result = build("binary", sample_weight="w").fit(REFERENCE).calculate(BROKEN)
+    explanation = result.explain("f1", BY, chunk=[0, 1, 2])
+    top = explanation.slices[0]
+    assert (top.slice, top.where) == (
+        "colour = blue and z ≥ 5",
+        """"colour" = 'blue' AND (CASE WHEN isfinite("z") OR isinf("z") THEN "z" END) >= 5""",
+    )
+    assert len(explanation) == 1 and top.slice in repr(explanation)
+    for frame, pooled, own in (
+        (REFERENCE, explanation.value_reference, top.value_reference),
+        (BROKEN, explanation.value_analysis, top.value_analysis),
+    ):
+        used = frame.dropna(subset=["y", "p"])
+        inside = used.query("colour == 'blue' and z >= 5")
+        assert_close(
+            [pooled, own], [sk.f1_score(part["y"], part["p"], sample_weight=part["w"]) for part in (used, inside)]
+        )
+
+
+def test_a_slice_that_grew_is_mix():
+    def weak_in_blue(frame):
+        return frame.assign(x=frame["x"] + 5 * (frame["colour"] == "blue"))
+
+    analysis = weak_in_blue(sample(2, 6_000))
+    grown = pd.concat([analysis, analysis[analysis["colour"] == "blue"]])
+    top = build("avg").fit(weak_in_blue(sample(1, 12_000, 12))).calculate(grown).explain("x", BY).slices[0]
+    assert top.slice == "colour = blue" and top.mix > 10 * abs(top.rate)
+
+
+def test_segments_loaded_calculators_and_refusals(tmp_path):
+    calculator = build("binary", segment_by="group").fit(REFERENCE)
+    assert (
+        calculator.calculate(BROKEN)
+        .explain("accuracy", BY[:3], segment="east")
+        .slices[0]
+        .slice.startswith("colour = blue")
+    )
+    assert "No chunk alerts" in repr(
+        build("avg", threshold=apportion.ConstantThreshold()).fit(REFERENCE).calculate(BROKEN).explain("x")
+    )
+    calculator.save(tmp_path / "a")
+    result = apportion.load(tmp_path / "a").calculate(BROKEN)
+    with pytest.raises(apportion.NotFittedError, match="reference="):
+        result.explain("accuracy", BY)
+    assert result.explain("accuracy", BY, reference=REFERENCE)
+    for case in ("median", "std", "drift", "rows"):
+        result = build(case).fit(REFERENCE).calculate(BROKEN)
+        with pytest.raises(apportion.InvalidArgumentsError, match="cannot be split among slices"):
+            result.filter(metrics=result.components[0].metric).explain(result.components[0].label, BY)
+
+
+def test_worst_rows_are_those_whose_removal_helps_most():
+    data = sample(3, 80, 2).assign(w=lambda frame: frame["w"] * 1.37 + frame["size"] / 100)
+    calculator = build("binary", metrics=["precision"], sample_weight="w")
+    worst = calculator.calculate(data).worst_rows(n=3, chunk="2024-03-05")
+    day = data[40:]
+    gains = pd.Series({row: long(calculator.calculate(day.drop(row)))["value"][0] for row in day.query("p == 1").index})
+    assert worst["row_index"].tolist() == gains.nlargest(3).index.tolist()
+    assert list(worst)[5:] == list(data) and worst["id"].tolist() == data.loc[worst["row_index"], "id"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("case", "metric", "shift", "extreme"),
+    [("regression", "rmse", 900, "max"), ("avg", "price", 900, "max"), ("avg", "price", -900, "min")],
+)
+def test_worst_rows_follow_the_direction(case, metric, shift, extreme, tmp_path):
+    data = sample(2).assign(price=lambda frame: frame["price"] + shift * (frame.index == 333))
+    data.to_csv(tmp_path / "a.csv", index=False)
+    calculator = build(case, **({"column_names": "price"} if case == "avg" else {})).fit(sample(1))
+    worst = calculator.calculate(tmp_path / "a.csv").worst_rows(metric, 1, chunk="alerts")
+    assert worst["row_index"][0] == 333 and worst["price"][0] == pytest.approx(data["price"].agg(extreme))

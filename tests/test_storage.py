@@ -1,0 +1,98 @@
+import json
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import EVERY, assert_same, build, long, sample
+from sklearn.linear_model import LinearRegression
+from test_models import Halving
+
+import apportion
+
+SAVED = Path(__file__).parent / "saved"
+REFERENCE, ANALYSIS = sample(1, gaps=True), sample(2, gaps=True)
+
+
+def test_loading_in_a_new_process_changes_no_result_and_needs_no_pickle(tmp_path):
+    ANALYSIS.to_parquet(tmp_path / "data.parquet")
+    calculators = {case: build(case, segment_by="group").fit(REFERENCE) for case in EVERY}
+    for case, calculator in calculators.items():
+        calculator.save(tmp_path / f"{case}.apportion")
+    code = """import pathlib, pickle, apportion, pyarrow.parquet
+pickle.load = pickle.loads = None
+for path in pathlib.Path().glob("*.apportion"):
+    pyarrow.parquet.write_table(apportion.load(path).calculate("data.parquet").to_arrow(), path.with_suffix(".out"))"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    for case, calculator in calculators.items():
+        assert_same(
+            pd.read_parquet(tmp_path / f"{case}.out"), calculator.calculate(ANALYSIS).to_arrow().to_pandas(), 1e-13
+        )
+
+
+@pytest.mark.parametrize(
+    "path", sorted(SAVED.glob("*/*.apportion")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+def test_files_saved_by_earlier_versions_still_open(path):
+    """The domain classifier fits anew on each run, so its values follow scikit-learn's version."""
+    recorded = pd.read_parquet(path.parent / "results.parquet").query("case == @path.stem")
+    found = apportion.load(path).calculate(path.parent / "analysis.parquet").to_arrow().to_pandas()
+    fields = ["chunk_key", "metric", "value", "sampling_error", "lower_threshold", "upper_threshold"]
+    assert_same(found[fields], recorded[fields], 0.2 if path.stem == "domain" else 1e-9)
+
+
+def test_every_calculator_has_a_saved_file():
+    saved = {type(apportion.load(path)) for path in SAVED.glob("*/*.apportion")}
+    assert saved == set(apportion.storage.calculators().values())
+
+
+def test_built_in_parts_are_saved_as_data(tmp_path):
+    metric = apportion.Metric("cost", total="5 * fp + size * fn", range=(0, None), direction="lower")
+    thresholds = {
+        "cost": apportion.StandardDeviationThreshold(1, None, np.nanmedian),
+        "business_value": apportion.ConstantThreshold(0),
+    }
+    payoffs = {(0, 0): 1, (0, 1): 0, (1, 0): -2, (1, 1): 3}
+    options = {"metrics": [metric, "business_value"], "thresholds": thresholds, "business_value_matrix": payoffs}
+    for calculator in (
+        build("binary", **options, chunker=apportion.DefaultChunker()),
+        build("cbpe", **options).fit(REFERENCE),
+    ):
+        calculator.save(tmp_path / "a")
+        assert_same(
+            long(apportion.load(tmp_path / "a").calculate(ANALYSIS), "all"), long(calculator.calculate(ANALYSIS), "all")
+        )
+
+
+@pytest.mark.parametrize(
+    ("case", "own"),
+    [
+        ("cbpe", {"calibrator": Halving()}),
+        ("dle", {"model": LinearRegression()}),
+        ("avg", {"threshold": apportion.StandardDeviationThreshold(offset_from=lambda values: values[0])}),
+    ],
+)
+def test_a_users_own_code_is_passed_again(case, own, tmp_path):
+    calculator = build(case, **own, **({"hyperparameters": None} if case == "dle" else {})).fit(sample(1))
+    calculator.save(tmp_path / "a")
+    with pytest.raises(apportion.InvalidArgumentsError, match=rf"load\(path, {next(iter(own))}=...\)"):
+        apportion.load(tmp_path / "a")
+    assert_same(long(apportion.load(tmp_path / "a", **own).calculate(sample(2))), long(calculator.calculate(sample(2))))
+
+
+def test_damaged_and_newer_files(tmp_path):
+    build("cbpe").fit(REFERENCE).save(path := tmp_path / "a")
+    whole = path.read_bytes()
+    for broken in (b"", whole[: len(whole) // 2], whole[:200] + bytes(50) + whole[250:]):
+        path.write_bytes(broken)
+        with pytest.raises(apportion.StorageError, match="damaged"):
+            apportion.load(path)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("manifest.json", json.dumps({"version": 99}))
+    with pytest.raises(apportion.StorageError, match=r"version 99.*Upgrade"):
+        apportion.load(path)
+    with pytest.raises(apportion.StorageError, match="No such file"):
+        apportion.load(tmp_path / "absent")
