@@ -65,7 +65,7 @@ def _part(rng, ids, kind):
 
 
 def make(folder, kind, rows, days, reference=False):
-    """The path of `rows` rows over `days` days. `kind` is plain, a variant, classes<n>, columns<n>, outputs or files."""
+    """The path of a data set. `kind` is plain, a variant, classes<n>, columns<n>, outputs or files."""
     name = f"{kind}-{rows}-{days}-{'reference' if reference else 'analysis'}"
     path = Path(folder) / (name + {"csv": ".csv", "files": ""}.get(kind, ".parquet"))
     if path.exists():

@@ -219,6 +219,18 @@ def exported(name, options, columns, reference, analysis):
     return lambda: connection.sql(query).to_arrow_table(), _long_values
 
 
+def repeated(name, options, columns, reference, analysis, calls):
+    connection = _connection()
+    connection.read_parquet(analysis).create("scored")
+    calculator = _calculator(name, options, connection=connection).fit(reference)
+
+    def run():
+        for _ in range(calls):
+            calculator.calculate("scored", include_instance_metrics=True).to_instance_df()
+
+    return run, _nothing
+
+
 def _command(*words):
     return subprocess.run([Path(sys.executable).with_name("apportion"), *words], check=True, capture_output=True).stdout
 

@@ -236,6 +236,11 @@ def scale():
         )
         yield Row(f"`fit` on 50 million rows, {calculator}", large, small, 1 / 25, False, 2048)
     yield Row("10 million rows in 5,000 files, binary", Job("ours", setup("binary", "files") | limited), megabytes=2048)
+    large, small = (
+        Job("repeated", setup("CBPE", rows=10_000, days=10, reference_rows=10_000) | {"calls": calls})
+        for calls in (1_000, 100)
+    )
+    yield Row("1,000 calls with contributions on one connection, CBPE", large, small, 1 / 15, False, 400)
     for calculator in ("std", "drift"):
         large, small = (
             Job(

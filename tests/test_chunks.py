@@ -101,7 +101,8 @@ def test_the_machines_zone_does_not_matter():
     code = """import apportion, pyarrow as pa
 connection = apportion.connect()
 for times in (pa.array([1704151800], pa.timestamp("s", "UTC")), ["2024-01-01T23:30:00Z"], ["2024-01-01 23:30"]):
-    calculator = apportion.SummaryStatsRowCountCalculator(timestamp_column_name="ts", chunk_period="D", connection=connection)
+    daily = {"timestamp_column_name": "ts", "chunk_period": "D"}
+    calculator = apportion.SummaryStatsRowCountCalculator(**daily, connection=connection)
     print(calculator.calculate(pa.table({"ts": times})).to_arrow()["chunk_key"][0])"""
     printed = subprocess.run(
         [sys.executable, "-c", code], env={"TZ": "Pacific/Auckland"}, capture_output=True, text=True

@@ -86,7 +86,8 @@ def test_metrics_guesses_the_problem_and_prints_each_format(cli):
     ):
         table = pd.read_csv(io.StringIO(cli(f"metrics data.csv {columns} --period D --format csv")))
         assert_close(table["value"], long(build(case, metrics=list(table["metric"].unique())).calculate(DAYS))["value"])
-    command = "metrics data.csv --y-true kind --y-score a=s_a --y-score b=s_b --y-score c=s_c --metric roc_auc --threads 1 --memory-limit 1GB"
+    command = "metrics data.csv --y-true kind --y-score a=s_a --y-score b=s_b --y-score c=s_c"
+    command += " --metric roc_auc --threads 1 --memory-limit 1GB"
     (row,) = json.loads(cli(f"{command} --format json"))
     cli(f"{command} -o out.parquet")
     assert pd.read_parquet("out.parquet")["value"].tolist() == [row["value"]]

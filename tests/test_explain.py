@@ -99,7 +99,7 @@ BY = ["colour", "z", "size", "group"]
     ],
 )
 def test_impacts_add_up_and_each_clause_selects_its_slice(case, metric, connection):
-    explanation = build(case).fit(REFERENCE).calculate(BROKEN).explain(metric, BY, chunk=[0, 1, 2])
+    explanation = build(case).fit(REFERENCE).calculate(with_nan(BROKEN)).explain(metric, BY, chunk=[0, 1, 2])
     for column in BY:
         slices = explanation.breakdown(column)
         assert_close(
@@ -120,7 +120,7 @@ def test_an_explanation_names_the_slice_and_its_own_values():
     top = explanation.slices[0]
     assert (top.slice, top.where) == (
         "colour = blue and z ≥ 5",
-        """"colour" = 'blue' AND (CASE WHEN isfinite("z") OR isinf("z") THEN "z" END) >= 5""",
+        """"colour" = 'blue' AND "z" >= 5""",
     )
     assert len(explanation) == 1 and top.slice in repr(explanation)
     for frame, pooled, own in (

@@ -77,7 +77,8 @@ def test_the_report_opens_with_no_errors_and_no_requests(tmp_path):
     page = marked_up_report(tmp_path / "report.html")
     # The page's own policy blocks any request, and Chromium logs each blocked one to the console.
     assert "default-src 'none'" in page.read_text(encoding="utf-8")
-    quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    quiet += " --disable-component-update --disable-sync"
     flags = [
         "--headless",
         *quiet.split(),

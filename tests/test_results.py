@@ -27,12 +27,29 @@ def test_the_tables_have_their_documented_columns():
     assert (
         result.to_relation().columns
         == result.to_arrow().column_names
-        == (
-            "chunk_period chunk_key chunk_index chunk_start_date chunk_end_date group column_name metric value realized "
-            "sampling_error upper_confidence_boundary lower_confidence_boundary upper_threshold lower_threshold alert "
-            "p_value rows rows_used note"
-        ).split()
-    )  # noqa: SIM905
+        == [
+            "chunk_period",
+            "chunk_key",
+            "chunk_index",
+            "chunk_start_date",
+            "chunk_end_date",
+            "group",
+            "column_name",
+            "metric",
+            "value",
+            "realized",
+            "sampling_error",
+            "upper_confidence_boundary",
+            "lower_confidence_boundary",
+            "upper_threshold",
+            "lower_threshold",
+            "alert",
+            "p_value",
+            "rows",
+            "rows_used",
+            "note",
+        ]
+    )
     assert result.to_instance_relation().columns == [
         "id",
         "chunk_period",
@@ -110,7 +127,8 @@ def test_write_instances(tmp_path):
 
 def test_a_full_disk_keeps_the_old_file_and_leaves_no_other(tmp_path):
     code = """import resource, signal, apportion, numpy, pandas
-calculator = apportion.SummaryStatsAvgCalculator("x", chunk_size=10).fit(data := pandas.DataFrame({"x": numpy.random.rand(9000)}))
+data = pandas.DataFrame({"x": numpy.random.rand(9000)})
+calculator = apportion.SummaryStatsAvgCalculator("x", chunk_size=10).fit(data)
 result = calculator.calculate(data, include_instance_metrics=True)
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))

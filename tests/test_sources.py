@@ -54,7 +54,8 @@ def test_frames(convert):
 
 def test_tables_views_and_relations(connection):
     connection.from_arrow(with_nan(SMALL)).create("odd name")
-    connection.execute("""CREATE SCHEMA s; CREATE TABLE s.t AS SELECT * REPLACE (try(y::TINYINT)::VARCHAR::ENUM('0', '1') AS y) FROM "odd name";
+    connection.execute("""CREATE SCHEMA s;
+        CREATE TABLE s.t AS SELECT * REPLACE (try(y::TINYINT)::VARCHAR::ENUM('0', '1') AS y) FROM "odd name";
         CREATE VIEW v AS FROM s.t; CREATE TABLE shadowed AS FROM v LIMIT 1; CREATE TEMP TABLE shadowed AS FROM v""")
     connection.register("registered", SMALL)
     for name in ("odd name", "s.t", "V", "shadowed", "registered"):
@@ -96,6 +97,8 @@ HEADER, BODY = CSV.split("\n", 1)
     [
         "\ufeff" + CSV.replace("\n", "\r\n"),
         CSV.replace(",", "\t"),
+        CSV.replace("\n", "\r\n", 9),
+        CSV.replace("\n", "\n   \n", 2),
         CSV.replace(",", " | "),
         CSV.replace(",", ";").replace(".", ","),
         "Loans, March\n\n" + CSV,
@@ -105,7 +108,7 @@ HEADER, BODY = CSV.split("\n", 1)
         SMALL.to_csv(index=True, na_rep="N/A", quoting=1),
         SMALL.to_csv(index=False, date_format="%d %b %Y %H:%M"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_csv_as_people_save_it(text, tmp_path):
     (tmp_path / "a.csv").write_bytes(text.encode())

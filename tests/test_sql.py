@@ -40,10 +40,9 @@ def test_aggregate_macros(case, weighted, folder):
         one for one in (catalogue.CLASSIFICATION if case == "binary" else catalogue.REGRESSION).values() if one.macro
     ]
     scored = ("roc_auc", "average_precision", "log_loss", "brier_score")
-    calls = [
-        f"{one.macro}({'price, guess' if case == 'regression' else 'y, s' if one.name in scored else 'y, p'}{', sample_weight := w' * weighted}) AS {one.name}"
-        for one in definitions
-    ]
+    columns = {one.name: "y, s" if one.name in scored else "y, p" for one in definitions} if case == "binary" else {}
+    weight = ", sample_weight := w" * weighted
+    calls = [f"{one.macro}({columns.get(one.name, 'price, guess')}{weight}) AS {one.name}" for one in definitions]
     (found,) = ask(folder, f"SELECT {', '.join(calls)} FROM 'data.parquet' GROUP BY ts::DATE ORDER BY ts::DATE")
     expected = build(case, metrics=list(found), sample_weight="w" if weighted else None).calculate(DATA)
     assert_close(found.to_numpy().ravel(), long(expected)["value"])
@@ -136,7 +135,8 @@ def test_macros_read_any_two_labels_and_columns_named_like_their_own(connection)
         ("FROM classification_contributions('data', y_true := kind, y_pred := said, pos_label := 'a')", "b and c"),
         ("FROM multiclass_metrics('data', y_true := kind, y_pred := said, classes := ['a', 'b'])", "c is not among"),
         (
-            "FROM multiclass_metrics('data', y_true := kind, y_pred := said, classes := ['a', 'b', 'c'], y_scores := [s_a])",
+            "FROM multiclass_metrics('data', y_true := kind, y_pred := said, "
+            "classes := ['a', 'b', 'c'], y_scores := [s_a])",
             "one score for each",
         ),
     ],
@@ -152,7 +152,8 @@ def test_macros_on_a_read_only_database_and_at_the_corners(tmp_path):
     duckdb.connect(tmp_path / "a.duckdb").close()
     with duckdb.connect(tmp_path / "a.duckdb", read_only=True) as connection:
         apportion.install_macros(connection)
-        corners = "SELECT r2_score(0.1, 0.2), roc_auc_score(range % 2, 0.3), roc_auc_score(1, range), r2_score(1e9 + range / 64, 1e9 + 1 / 64) FROM range(3)"
+        corners = "SELECT r2_score(0.1, 0.2), roc_auc_score(range % 2, 0.3), roc_auc_score(1, range),"
+        corners += " r2_score(1e9 + range / 64, 1e9 + 1 / 64) FROM range(3)"
         assert connection.sql(corners).fetchall() == [(0, 0.5, None, 0)]
 
 

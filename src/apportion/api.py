@@ -35,15 +35,15 @@ from apportion.results.result import Result
 from apportion.storage import load
 
 __all__ = [
+    "CBPE",
+    "DLE",
     "AlertCountRanker",
     "ApportionError",
-    "CBPE",
     "CategoricalDistributionCalculator",
     "ConstantThreshold",
     "ContinuousDistributionCalculator",
     "CorrelationRanker",
     "CountBasedChunker",
-    "DLE",
     "DataReconstructionDriftCalculator",
     "DefaultChunker",
     "DomainClassifierCalculator",

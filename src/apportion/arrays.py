@@ -44,7 +44,7 @@ def _table(y_true: ArrayLike, y_pred: ArrayLike, output_count: int, sample_weigh
             f"y_true of shape {truth.shape} and y_pred of shape {prediction.shape} are not the same number of rows "
             f"of {max(counts, default=1)} outputs. Check their lengths and output_count."
         )
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for prefix, array in (("y", truth), ("y_hat", prediction)):
         columns |= {f"{prefix}_{index}": column for index, column in enumerate(array.reshape(-1, count).T)}
     if sample_weight is not None:

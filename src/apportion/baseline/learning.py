@@ -45,7 +45,7 @@ def unit_errors(rows: Rows, layout: Layout, row_count: int) -> dict[tuple[str, i
         for number, component in enumerate(realized)
         if component.formula and component.compile(Sums(pooled=True)).unit_error
     ]
-    errors = {}
+    errors: dict[tuple[str, int], float] = {}
     for ranked in (False, True):
         chosen = {number: c for number, c in numbered if isinstance(c.definition, Ranked) == ranked}
         if not chosen:

@@ -1,6 +1,8 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import os
+import re
 import signal
 import sys
 import warnings
@@ -18,6 +20,13 @@ if TYPE_CHECKING:
     from apportion.cli.monitoring import Monitoring
 
 ERROR, ALERT, INTERRUPTED = 1, 3, 130
+_OPTION_NAMES = {"y_pred_proba": "y-score", "chunk_period": "period", "timestamp_column_name": "timestamp"} | {
+    name: name.replace("_", "-")
+    for name in (
+        *("encoding", "delimiter", "decimal_separator", "timestamp_format", "y_pred", "pos_label", "problem_type"),
+        *("decision_threshold", "segment_by", "chunk_size", "chunk_number"),
+    )
+}
 
 app = typer.Typer(
     help="Monitor ML models inside DuckDB, and find the rows behind each number.",
@@ -304,20 +313,23 @@ def _as_options(message: str) -> str:
     """Errors name Python's arguments; `metrics` and `init` have options for them."""
     if sys.argv[1:2] not in (["metrics"], ["init"]):
         return message
-    import re
 
-    renamed = {"y_pred_proba": "y-score", "chunk_period": "period", "timestamp_column_name": "timestamp"}
-    names = "encoding|delimiter|decimal_separator|timestamp_format|pos_label|problem_type|decision_threshold|segment_by|chunk_size|chunk_number|"
-    return re.sub(
-        rf"(?<![\w'-])(?:({names}{'|'.join(renamed)})(?:=(?=\W*$|[,.] )|(=))|(?=\w+_)({names}{'|'.join(renamed)})\b(?!'))",
-        lambda match: "--" + renamed.get(name := match[1] or match[3], name.replace("_", "-")) + " " * bool(match[2]),
-        message,
-    )
+    def option(match: re.Match[str]) -> str:
+        name, equals, value = match.groups()
+        return (
+            f"--{_OPTION_NAMES[name]}{' ' * bool(value)}"
+            if name in _OPTION_NAMES and (equals or "_" in name)
+            else match[0]
+        )
+
+    return re.sub(r"(?<![\w'/-])(\w+)(=(?=('?)))?", option, message)
 
 
 def main() -> None:
     # A scheduler's SIGTERM then unwinds like Ctrl-C, and drafts and spill files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     with warnings.catch_warnings():
         warnings.simplefilter("always", UndefinedMetricWarning)
         warnings.showwarning = lambda message, *_, **__: typer.echo(

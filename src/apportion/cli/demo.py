@@ -18,7 +18,7 @@ output = "results.duckdb"
 identifier_column_name = "id"
 timestamp_column_name = "ts"
 chunk_period = "W"
-explain_by = ["region", "channel", "age", "income", "amount"]
+explain_by = ["region", "channel", "age", "amount"]
 
 problem_type = "classification_binary"
 y_true = "repaid"
@@ -36,7 +36,7 @@ column_names = ["income"]
 
 [monitors.drift]
 calculator = "UnivariateDriftCalculator"
-column_names = ["age", "amount", "region"]
+column_names = ["age", "income", "region"]
 threshold = {{ upper = 0.1 }}
 """
 

@@ -33,7 +33,7 @@ def explain_alert(
     name, series = max(options, key=lambda option: len(option[1].alerts))
     result, component = results[name], series.component
     keys = {row["chunk_key"] for row in series.rows}
-    chosen = chunks and [int(chunk) if chunk.isdigit() and chunk not in keys else chunk for chunk in chunks]
+    chosen = [int(chunk) if chunk.isdigit() and chunk not in keys else chunk for chunk in chunks or ()] or None
     with progress("Explaining"):
         explanation = result.explain(component.label, by, chosen)
     if format:

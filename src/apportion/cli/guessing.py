@@ -1,6 +1,5 @@
 """Guesses what a file's columns are for, so that `metrics` needs no set-up and `init` can draft one."""
 
-import contextlib
 import json
 import re
 from collections.abc import Sequence
@@ -57,17 +56,16 @@ class Survey:
         )
 
     def problem_type(self, label_columns: Sequence[str]) -> str:
-        """Few whole numbers, or any words, are classes."""
-        with contextlib.suppress(InvalidDataError):  # Too many values to be classes.
+        """Words, or a few whole numbers, are classes. Anything else is measured, and must read as numbers."""
+        try:
             classes = Labels.count(self.source, label_columns).all_classes([])
-            if len({str(label).casefold() for label in classes}) <= 2 and not any(
-                isinstance(label, float) for label in classes
-            ):
-                return BINARY
-            if len(classes) <= _MOST_NUMBERED_CLASSES and all(isinstance(label, int) for label in classes):
-                return MULTICLASS
-        numeric = all(self.source.natural(name).is_numeric for name in label_columns)
-        return REGRESSION if numeric else MULTICLASS
+        except InvalidDataError:  # Too many values to be classes.
+            return REGRESSION
+        amounts = [label for label in classes if re.match(r"\W*\d", str(label))]
+        whole = len(amounts) <= _MOST_NUMBERED_CLASSES and not any(re.search(r"\d[.,]\d", str(one)) for one in amounts)
+        if not whole:
+            return REGRESSION
+        return BINARY if len({str(label).casefold() for label in classes}) <= 2 else MULTICLASS
 
 
 def default_metrics(problem_type: str, has_scores: bool, has_predictions: bool) -> list[str]:

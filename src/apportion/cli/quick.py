@@ -44,13 +44,11 @@ def quick_calculator(
                 f"Name the time column with --timestamp. The columns are {listing(found or survey.source.names, 30)}.",
             )
             options["timestamp_column_name"] = found[0]
-    problem = _SHORT_NAMES.get(problem, problem)
+    options["problem_type"] = problem = _SHORT_NAMES.get(problem, problem)
     if options["chunk_period"] is None and options["chunk_size"] is None and options["chunk_number"] is None:
         options["chunk_number"] = 1
     predicts = bool(predicted) or options["decision_threshold"] is not None
     chosen = [name.strip() for one in metrics for name in one.split(",")] or default_metrics(
         problem, bool(scores), predicts
     )
-    return PerformanceCalculator(
-        chosen, y_pred_proba=scores, connection=connection, **reading, **options | {"problem_type": problem}
-    )
+    return PerformanceCalculator(chosen, y_pred_proba=scores, connection=connection, **reading, **options)

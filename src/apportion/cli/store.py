@@ -52,7 +52,7 @@ class Store:
         return self._execute("last_start", chunks=self.source(f"{monitor}_chunks"), moment=moment)[0][0]
 
     def _stage(self, monitor: str, result: Result) -> tuple[str | None, bool]:
-        """Prepare `merged_chunks` and `fresh_instances`. Return the stored instances that matter, and if there are new."""
+        """Prepare `merged_chunks` and `fresh_instances`. Return the instances to keep, and whether to write any."""
         keeps_history = isinstance(result.calculator.chunks, PeriodBasedChunker) and self.has(f"{monitor}_chunks")
         self.connection.register("fresh_chunks", result.to_arrow())
         self._execute("merge_chunks", stored=self.source(f"{monitor}_chunks") if keeps_history else None)

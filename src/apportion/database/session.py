@@ -39,6 +39,11 @@ _FORMULA = r"^(\s*[=@]|\s*[-+].*[^\d.]|[\t\r])"
 _locks: "weakref.WeakKeyDictionary[Connection, threading.RLock]" = weakref.WeakKeyDictionary()
 
 
+def _remove_spill_folder(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child inherits its parent's exit handlers.
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def connect(
     memory_limit: str | None = None, threads: int | None = None, spill_folder: str | Path | None = None
 ) -> Connection:
@@ -47,8 +52,7 @@ def connect(
         spill = tempfile.mkdtemp(prefix="apportion-", dir=spill_folder)
     except OSError as error:
         raise StorageError(f"Cannot spill to {error.filename}: {error.strerror}. Name another folder.") from None
-    owner = os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(spill, ignore_errors=True))
+    atexit.register(_remove_spill_folder, spill, os.getpid())
     config: dict[str, Any] = {"temp_directory": spill, "autoinstall_known_extensions": False}
     config |= {name: value for name, value in (("memory_limit", memory_limit), ("threads", threads)) if value}
     try:

@@ -22,7 +22,7 @@ def ranked_metrics(components: Sequence[Component]) -> list[Ranked]:
 def rank_rows(
     rows: Rows, ranking: Ranking | None, metrics: list[Ranked], *, influence: bool = False, columns: Sequence[str] = ()
 ) -> Rows:
-    """Give each row `<metric>_row` and, if asked, `<metric>_influence`. `columns` are the rows', if they cannot be asked."""
+    """Give each row `<metric>_row` and, if asked, `<metric>_influence`. A macro's rows list their `columns`."""
     if not metrics or ranking is None:
         return rows
     context = {"ranking": ranking, "metrics": metrics, "influence": influence, "columns": columns or rows.columns()}

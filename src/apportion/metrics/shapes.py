@@ -180,7 +180,8 @@ class VarianceShare(Definition):
         )
         regular = f"{rows} >= 2 AND {spread} > 0"
         contribution = f"(CASE WHEN {regular} THEN 1 - {loss_row} * {weight} / {spread} ELSE {value} + 0 * {error} END)"
-        influence = f"(CASE WHEN {regular} THEN ({loss} / {spread} * {spread_row} - {loss_row}) / {spread} ELSE 0 * {error} END)"
+        slope = f"({loss} / {spread} * {spread_row} - {loss_row}) / {spread}"
+        influence = f"(CASE WHEN {regular} THEN {slope} ELSE 0 * {error} END)"
         cause = (
             f"CASE WHEN {rows} < 2 THEN 'fewer than two rows' WHEN isfinite({loss} + {spread}) "
             f"THEN 'the truth has no variance' ELSE {literal(INFINITE)} END"

@@ -55,7 +55,7 @@ class DomainScorer:
                 reference[others[:TRAINING_ROWS]], self._matrix(pa.Table.from_batches(head))[:TRAINING_ROWS]
             )
             seen, groups = 0, []
-            for part in itertools.chain(head, parts):  # noqa: B031 (it goes on from where the head ended)
+            for part in itertools.chain(head, parts):
                 yield self._scored(part, 1, self._predict(models, self._matrix(part), seen))
                 groups.append(self._distinct(pa.Table.from_batches([part])))
                 seen += len(part)

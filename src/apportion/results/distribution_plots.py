@@ -59,7 +59,7 @@ def _bars(rows: list[Row]) -> list[go.Bar]:
                 "color": colour,
                 "pattern": {"shape": pattern, "solidity": 0.12, "fgcolor": "white", "fillmode": "overlay"},
             },
-        )  # fmt: skip
+        )
         for name, values, colour, pattern in stacks
     ]
 
@@ -125,7 +125,7 @@ def _panel(figure: go.Figure, panel: int, column: list[Series]) -> None:
                 x=at,
                 text="◆",
                 font={"color": plots.VERMILION, "size": 14},
-                yshift=-2,
+                yshift=8,
                 yanchor="middle",
                 hovertext="alert",
                 **on_top,
@@ -150,7 +150,7 @@ def plot_distributions(result: "Result") -> go.Figure:
         ).append(one)
     shown = list(columns)[: plots.MOST_PANELS]
     figure = plots.panels(shown, len(columns))
-    figure.update_annotations(yshift=6)
+    figure.update_annotations(yshift=12)
     for panel, title in enumerate(shown, 1):
         _panel(figure, panel, columns[title])
     if any(row["alert"] for title in shown for one in columns[title] for row in one.rows):

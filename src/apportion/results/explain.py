@@ -125,7 +125,8 @@ def _cut(periods: Sequence[_Period]) -> list[Cut]:
     cuts = []
     for name, alias, column, is_number in zip(analysis.by, names, analysis.columns, numeric, strict=True):
         if is_number:
-            cuts.append(Cut(name, column, *range_edges(sample[alias].to_numpy())))
+            has_nan = any(period.run.source.has_nan(name) for period in periods)
+            cuts.append(Cut(name, column, *range_edges(sample[alias].to_numpy()), has_nan=has_nan))
             continue
         counts = [
             pair
@@ -180,13 +181,19 @@ def _describe(
     mix = (share[1] - share[0]) * (level.mean() - values.mean())
     excess, z = search.excess_and_z(tally, whole)
     labels = [cuts[at].label(span, cuts[at].each_value and not cuts[at].column.is_float) for at, span in parts]
-    wheres = [cuts[at].where(span, bool(singles[at][:, search.ROWS, 0].any())) for at, span in parts]
+    wheres = [cuts[at].where(span) for at, span in parts]
     return Slice(
-        " and ".join(labels),
-        " AND ".join(wheres),
-        *map(float, share),
-        *own,
-        *map(float, (rate + mix, mix, rate, excess, z)),  # type: ignore[arg-type]
+        slice=" and ".join(labels),
+        where=" AND ".join(wheres),
+        share_reference=float(share[0]),
+        share_analysis=float(share[1]),
+        value_reference=own[0],
+        value_analysis=own[1],
+        impact=float(rate + mix),
+        mix=float(mix),
+        rate=float(rate),
+        excess=float(excess),
+        z=float(z),
     )
 
 
@@ -263,4 +270,5 @@ def explain(
         for at, (cut, tally) in enumerate(zip(cuts, singles, strict=True))
     }
     keys = list(dict.fromkeys(row["chunk_key"] for row in chosen))
-    return Explanation(name, keys, *map(float, values), sorted(slices, key=lambda one: -sign * one.excess), partitions)  # type: ignore[arg-type, call-arg]
+    ranked = sorted(slices, key=lambda one: -sign * one.excess)
+    return Explanation(name, keys, float(values[0]), float(values[1]), ranked, partitions)

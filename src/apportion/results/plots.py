@@ -39,11 +39,11 @@ def text(value: object) -> str:
 
 
 def styled(figure: go.Figure, height: int, title: str | None = None) -> go.Figure:
-    top = 110 if title else 75
+    top = 120 if title else 85
     legend = {
         "orientation": "h",
         "yref": "container",
-        "y": 1 - (top - 65) / (height + top),
+        "y": 1 - (top - 75) / (height + top),
         "yanchor": "top",
         "x": 0,
         "traceorder": "normal",
@@ -61,7 +61,8 @@ def styled(figure: go.Figure, height: int, title: str | None = None) -> go.Figur
         },
         font={"color": INK, "size": 12},
         legend=legend,
-        margin={"l": 60, "r": 30, "t": top, "b": 45},
+        modebar={"orientation": "v"},
+        margin={"l": 60, "r": 45, "t": top, "b": 45},
     )
     return figure
 
@@ -166,10 +167,20 @@ class _Canvas:
             half = (x[1] - x[0]) / 2 if len(x) > 1 else x[0] - x[0]
             x_axis, y_name = (str(axis) if axis > 1 else "" for axis in (panel, y_axis or panel))
             self.figure.add_shape(
-                type="rect", xref=f"x{x_axis}", yref=f"y{y_name} domain", x0=x[0] - half, x1=x[count - 1] + half, y0=0, y1=1,
-                fillcolor=GREY, opacity=0.15, line_width=0, layer="below",
-                name="Reference period", showlegend="Reference period" not in self._listed,
-            )  # fmt: skip
+                type="rect",
+                xref=f"x{x_axis}",
+                yref=f"y{y_name} domain",
+                x0=x[0] - half,
+                x1=x[count - 1] + half,
+                y0=0,
+                y1=1,
+                fillcolor=GREY,
+                opacity=0.15,
+                line_width=0,
+                layer="below",
+                name="Reference period",
+                showlegend="Reference period" not in self._listed,
+            )
             self._listed.add("Reference period")
 
 
@@ -201,7 +212,7 @@ class Comparison:
     second: "Result"
 
     def plot(self) -> go.Figure:
-        """Like metrics share a panel and its axis. Otherwise each of the first meets each of the second, on two axes."""
+        """Like metrics share a panel and its axis. Otherwise each meets each of the other's, on two axes."""
         firsts, seconds = all_series(self.first), all_series(self.second)
         possible = [(a, b) for a in firsts for b in seconds if a.segment == b.segment or not (a.segment and b.segment)]
         pairs = [(a, b) for a, b in possible if a.name == b.name] or possible
@@ -262,6 +273,10 @@ def plot_explanation(explanation: "Explanation") -> go.Figure:
     figure.update_layout(barmode="relative").update_yaxes(
         autorange="reversed", automargin=True, type="category", ticksuffix="  "
     )
-    figure.update_xaxes(title_text=f"impact on {text(explanation.metric)}", zerolinecolor=INK)
-    title = f"{text(explanation.metric)}: from {number(explanation.value_reference)} to {number(explanation.value_analysis)}"
+    ends = [0, explanation.change, *(end for one in slices for end in (one.rate, one.mix, one.impact))]
+    margin = (max(ends) - min(ends)) / 20
+    span = [min(ends) - margin, max(ends) + margin]
+    figure.update_xaxes(title_text=f"impact on {text(explanation.metric)}", zerolinecolor=INK, range=span)
+    before, after = number(explanation.value_reference), number(explanation.value_analysis)
+    title = f"{text(explanation.metric)}: from {before} to {after}"
     return styled(figure, 70 + 55 * len(slices), title)

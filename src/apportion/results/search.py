@@ -48,7 +48,7 @@ def excess_and_z(tally: np.ndarray, whole: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def _strengths(tally: np.ndarray, whole: np.ndarray, sign: float, bar: float) -> tuple[np.ndarray, np.ndarray]:
-    """The excess for its size, which peaks at the slice that changed and not at a wider or narrower one; 0 for noise."""
+    """The excess for its size, which peaks at the slice that changed and at no other; 0 for noise. And z."""
     excess, z = excess_and_z(tally, whole)
     share = (tally[0, WEIGHT] / whole[0, WEIGHT] + tally[1, WEIGHT] / whole[1, WEIGHT]) / 2
     return np.where(sign * z > bar, sign * excess / np.sqrt(np.maximum(share * (1 - share), 1e-12)), 0), sign * z
@@ -67,7 +67,7 @@ def _bar(tries: int) -> float:
 def single_candidates(
     cuts: Sequence[Cut], tallies: Sequence[np.ndarray], whole: np.ndarray, sign: float
 ) -> tuple[list[Candidate], list[int]]:
-    """For each column its best span, then the best that does not touch it, and so on; and the columns, likeliest first."""
+    """For each column its best span, then the best apart from it, and so on; and the columns, likeliest first."""
     spans = [cut.spans(coarse=False) for cut in cuts]
     bar, found, best_z = _bar(sum(map(len, spans))), [], []
     for column, (options, tally) in enumerate(zip(spans, tallies, strict=True)):
@@ -101,18 +101,26 @@ def pair_candidates(
 
 
 def distinct(candidates: Sequence[Candidate], members: np.ndarray, tally: np.ndarray, sign: float) -> list[Candidate]:
-    """Take the best, set its rows aside, and keep another only if most of its excess is still there.
+    """Going from the strongest, keep a slice only for what it explains of the rows that no kept slice has.
 
     `members` has a bit for each candidate, and `tally` is by those combinations.
     """
-    kept: list[Candidate] = []
-    left, largest = np.ones(len(members), bool), 0.0
-    for bit, candidate in enumerate(candidates):
-        inside = (members >> bit) & 1 == 1
-        before, _ = excess_and_z(candidate.tally, tally.sum(axis=2))
-        after, z = excess_and_z(tally[..., inside & left].sum(axis=2), tally[..., left].sum(axis=2))
-        if not kept or (sign * z > candidate.bar and sign * after > max(sign * before / 2, largest / 10)):
-            kept.append(candidate)
-            left &= ~inside
-            largest = max(largest, float(sign * before))
-    return kept
+    inside = [(members >> bit) & 1 == 1 for bit in range(len(candidates))]
+
+    def beyond(at: int, others: Sequence[int]) -> tuple[float, float]:
+        left = ~np.any([inside[other] for other in others] or [np.zeros(len(members), bool)], axis=0)
+        excess, z = excess_and_z(tally[..., inside[at] & left].sum(axis=2), tally[..., left].sum(axis=2))
+        return sign * float(excess), sign * float(z)
+
+    kept = [0]
+    for at in range(1, len(candidates)):
+        (alone, _), (added, z) = beyond(at, []), beyond(at, kept)
+        if z < _WITHIN_PARENT or added < beyond(kept[0], [])[0] / 10:
+            continue
+        # A kept slice that was only the worst part of this one gives way to it.
+        parts = [other for other in kept if beyond(other, [at])[1] < _WITHIN_PARENT]
+        if len(parts) == 1:
+            kept[kept.index(parts[0])] = at
+        elif z > candidates[at].bar and added > alone / 2:
+            kept.append(at)
+    return [candidates[at] for at in kept]

@@ -48,6 +48,7 @@ class Cut:
     each_value: bool = False
     """The edges are all the values that the reference has."""
     levels: list[str] | None = None
+    has_nan: bool = False
 
     @property
     def code_count(self) -> int:
@@ -64,7 +65,7 @@ class Cut:
         return [(code, code) for code in range(self.code_count)]
 
     def spans(self, *, coarse: bool) -> list[Span]:
-        """Each code, and each run of ranges short of them all. For pairs, fewer runs: open ones and every other edge."""
+        """Each code, and each run of ranges short of them all. For pairs: open runs, and those on every other edge."""
         last = self.code_count - 1
         if self.levels is not None:
             return self.partition
@@ -93,9 +94,9 @@ class Cut:
             return f"{self.name} = {_plain(low)}"
         return f"{self.name} ≥ {_plain(low)}" if high is None else f"{_plain(low)} ≤ {self.name} < {_plain(high)}"
 
-    def where(self, span: Span, has_missing: bool) -> str:
+    def where(self, span: Span) -> str:
         value = identifier(self.name)
-        if self.column.is_float and has_missing:
+        if self.has_nan:
             # NaN is missing here, and DuckDB would rank it above every number.
             value = f"({render('values.nan_as_null', value=value)})"
         if span == (0, 0):

@@ -114,9 +114,15 @@ class Source:
         self.types_read.setdefault(name, column.type)
         if column.is_float:
             return Column(render("values.nan_as_null", value=column.sql), column.type)
-        if column.type.startswith("ENUM") or "NULL" in column.type:
+        if column.type.startswith("ENUM") or "NULL" in column.type or (column.type == "VARCHAR" and not self.readable):
             return Column(f"CAST({column.sql} AS VARCHAR)", "VARCHAR")
         return column
+
+    def has_nan(self, name: str) -> bool:
+        column, stored = self.raw(name), identifier(find_column(name, self.table.types) or name)
+        return column.is_float and bool(
+            self.inspect("any_row", condition=f"{stored} IS NOT NULL AND {column.sql} IS NULL")
+        )
 
     def is_untyped(self, name: str) -> bool:
         return find_column(name, self.table.types) in self.table.untyped
@@ -147,6 +153,7 @@ class Source:
             raise InvalidDataError(
                 f"Column {name!r} is {column.type}, and a number is needed. Cast it, or name another."
             )
+        self.types_read[name] = "DOUBLE" if self.is_untyped(name) else column.type
         parsed = self._parse_number(name, column.sql)
         stated = render("values.is_stated", text=column.sql, words=numbers.MISSING_WORDS)
         check = Check(
@@ -185,7 +192,7 @@ class Source:
             render("values.is_not_integer", text=column.sql)
         ):
             column = Column(f"CAST({column.sql} AS BIGINT)", "BIGINT")
-        elif (not verbatim or Column("", self.reference_types.get(name, "")).is_float) and all(
+        elif (not verbatim or Column("", self.reference_types.get(name, "")).is_numeric) and all(
             map(numbers.may_be_number, stated)
         ):
             # A leading zero makes it a code.

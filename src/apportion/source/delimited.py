@@ -8,7 +8,6 @@ import csv
 import io
 import itertools
 import re
-import shutil
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -19,11 +18,11 @@ import pyarrow as pa
 from apportion.errors import InvalidDataError
 from apportion.source.numbers import decimal_evidence
 from apportion.source.options import ReadOptions
-from apportion.source.table import find_column
+from apportion.source.table import find_column, fold
 
 _DELIMITERS = (",", ";", "\t", "|")
 _SAMPLE_ROWS = 60
-ENCODING_REMEDY = "Name its encoding with encoding=, such as 'cp1252' or 'utf-16'."
+_ENCODING_REMEDY = "Name its encoding with encoding=, such as 'cp1252' or 'utf-16'."
 
 
 @dataclass(frozen=True)
@@ -38,14 +37,13 @@ def _open(path: Path, encoding: str) -> io.TextIOWrapper:
     return io.TextIOWrapper(pa.input_stream(str(path)), encoding=encoding)
 
 
-def transcode(path: Path, encoding: str, folder: Path) -> Path:
-    """A UTF-8 copy of a text file."""
-    copy = folder / f"{len(list(folder.iterdir()))}-{path.name.removesuffix('.gz').removesuffix('.zst')}"
+def tidy(path: Path, encoding: str | None, copy: Path) -> Path:
+    """Copy a text file as UTF-8, with one kind of line end and its blank lines empty."""
     try:
-        with _open(path, encoding) as original, copy.open("w", encoding="utf-8") as written:
-            shutil.copyfileobj(original, written)
+        with _open(path, encoding or "utf-8") as original, copy.open("w", encoding="utf-8", newline="\n") as written:
+            written.writelines("\n" if line.isspace() else line for line in original)
     except UnicodeError:
-        raise InvalidDataError(f"{path} is not {encoding} text. {ENCODING_REMEDY}") from None
+        raise InvalidDataError(f"{path} is not {encoding or 'UTF-8'} text. {_ENCODING_REMEDY}") from None
     return copy
 
 
@@ -57,7 +55,7 @@ def _first_lines(path: Path) -> list[str]:
             return lines
     except UnicodeError:
         pass
-    raise InvalidDataError(f"{path} is not UTF-8 text. {ENCODING_REMEDY}")
+    raise InvalidDataError(f"{path} is not UTF-8 text, or holds NUL characters. {_ENCODING_REMEDY}")
 
 
 def _is_number(cell: str) -> bool:
@@ -79,7 +77,7 @@ def _distinct_names(header: list[str], wanted: Collection[str], path: Path) -> t
 def find_layout(path: Path, wanted: Collection[str], options: ReadOptions) -> CsvLayout | None:
     """The header is the first row that names the most wanted columns, or else the first as full as the data's rows."""
     lines = _first_lines(path)
-    sought = {name.strip().casefold() for name in wanted}
+    sought = {fold(name) for name in wanted}
     best: tuple[tuple[int, ...], str, int, list[list[str]]] | None = None
     for delimiter in [options.delimiter] if options.delimiter else _DELIMITERS:
         try:
@@ -89,7 +87,7 @@ def find_layout(path: Path, wanted: Collection[str], options: ReadOptions) -> Cs
         widths = Counter(len(row) for row in rows if any(row))
         for number, row in enumerate(rows):
             if any(row):
-                named = len(sought & {cell.casefold() for cell in row})
+                named = len(sought & {fold(cell) for cell in row})
                 fits = widths[len(row)] if len(row) > 1 else 0
                 worded = not any(map(_is_number, row))
                 rank = (named, worded, fits, sum(map(bool, row)) * 2 > len(row), -number)

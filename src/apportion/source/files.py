@@ -4,13 +4,13 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from apportion.database.session import Session
 from apportion.database.templates import literal, render
 from apportion.errors import InvalidDataError, listing
-from apportion.source.delimited import ENCODING_REMEDY, find_layout
+from apportion.source.delimited import find_layout
 from apportion.source.options import ReadOptions
 from apportion.source.table import Table, find_column
 
@@ -119,10 +119,14 @@ def json_table(session: Session, paths: str) -> Table:
     return _text_table(render("read.json", paths=paths, keys=keys), keys, ".")
 
 
-def explain_text_error(error: InvalidDataError) -> InvalidDataError:
-    """DuckDB's advice names its own options; keep its facts and give ours."""
-    facts = " ".join(re.split(r"\n+Possible |\n+Try ", str(error))[0].replace("Invalid Input Error: ", "").split("\n"))
-    file = re.search(r"file = (.*)", str(error))
-    unreadable = re.search(r"unicode|utf-?8", facts, re.IGNORECASE)
-    remedy = ENCODING_REMEDY if unreadable else "Mend or remove that line, or name the separator with delimiter=."
-    return InvalidDataError(f"{file[1] + ': ' if file else ''}{facts.strip().rstrip('.')}. {remedy}")
+def explain_text_error(error: InvalidDataError, originals: Mapping[Path, Path]) -> InvalidDataError:
+    """Name the user's file and not our copy. DuckDB's advice is about its own options: keep its facts and give ours."""
+    message = str(error)
+    if error.__cause__:
+        facts = " ".join(re.split(r"\n+Possible |\s+Try ", message)[0].removeprefix("Invalid Input Error: ").split())
+        file = re.search(r"file = (.*)", message)
+        remedy = "Mend or remove that line" + ", or name the separator with delimiter=" * bool(file)
+        message = f"{file[1] + ': ' if file else ''}{facts.rstrip('.')}. {remedy}."
+    for copy, original in originals.items():
+        message = message.replace(str(copy), str(original))
+    return InvalidDataError(message)

@@ -14,9 +14,9 @@ import pyarrow as pa
 
 from apportion.database.session import BATCH_ROWS, Connection, Relation, Session, connection_of, using
 from apportion.database.templates import identifier, render
-from apportion.errors import InvalidArgumentsError, InvalidDataError, unknown
+from apportion.errors import InvalidArgumentsError, InvalidDataError, require, unknown
 from apportion.source import files
-from apportion.source.delimited import transcode
+from apportion.source.delimited import tidy
 from apportion.source.options import ReadOptions
 from apportion.source.table import POSITION, Table, narrow
 
@@ -69,21 +69,26 @@ class Opener:
         paths = files.path_list(found, patterns if self.portable else ())
         if kind == "parquet":
             return files.parquet_table(self.session, found, paths, self.wanted)
-        with contextlib.ExitStack() as cleanup:
-            if self.options.encoding:
-                if self.portable:
-                    raise InvalidArgumentsError("encoding= needs Python at run time. Save the file as UTF-8.")
-                folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="apportion-")))
-                found = [transcode(path, self.options.encoding, folder) for path in found]
-                paths = files.path_list(found)
-            table = None
-            if kind == "csv":
-                table = files.csv_table(found, paths if self.portable else None, self.wanted, self.options)
+        if self.portable:
+            require(not self.options.encoding, "encoding= needs Python at run time. Save the file as UTF-8.")
+            return self._text(kind, found, paths)
+        if not self.options.encoding:
+            # DuckDB refuses mixed line ends and lines of spaces, so what it refuses gets a second try, tidied.
+            with contextlib.suppress(InvalidDataError):
+                return self._copy(self._text(kind, found))
+        with tempfile.TemporaryDirectory(prefix="apportion-") as folder:
+            copies = {
+                tidy(path, self.options.encoding, Path(folder, f"{at}.{kind}")): path for at, path in enumerate(found)
+            }
             try:
-                table = table or files.json_table(self.session, paths)
-                return table if self.portable else self._copy(table)
+                return self._copy(self._text(kind, list(copies)))
             except InvalidDataError as error:
-                raise files.explain_text_error(error) from error
+                raise files.explain_text_error(error, copies) from None
+
+    def _text(self, kind: str, found: list[Path], paths: str | None = None) -> Table:
+        if kind == "csv":
+            return files.csv_table(found, paths, self.wanted, self.options)
+        return files.json_table(self.session, paths or files.path_list(found))
 
     def _find_table(self, connection: Connection, name: str) -> tuple[str, Relation] | None:
         with using(connection):

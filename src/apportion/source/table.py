@@ -17,17 +17,19 @@ class Table:
     """The decimal separator that the file as a whole suggests."""
 
 
-def _fold(name: str) -> str:
-    return " ".join(name.split()).casefold()
+def fold(name: str) -> str:
+    return " ".join(name.replace("_", " ").split()).casefold()
 
 
 def find_column(name: str, columns: Collection[str]) -> str | None:
-    """The column that a name means: itself, or failing that the one in another letter case."""
+    """The column that a name means: itself, or failing that the only one that differs in letter case or spacing."""
     if name in columns:
         return name
-    alike = [column for column in columns if _fold(column) == _fold(name)]
+    alike = [column for column in columns if fold(column) == fold(name)]
     # DuckDB renames the second of two columns that differ only in case.
-    return f"{name}_1" if alike and f"{name}_1" in columns else next(iter(alike), None)
+    if alike and f"{name}_1" in columns:
+        return f"{name}_1"
+    return alike[0] if len(alike) == 1 else None
 
 
 def narrow(columns: Collection[str], wanted: Iterable[str] | None) -> list[str]:

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint generated benchmark
+
+demo: $(VENV)/.package
+	$(BIN)/apportion demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# sql/macros.sql and the tables of docs/metrics.md come from the catalogue.
+generated: $(VENV)/.package
+	$(BIN)/python -m apportion.macros
+	$(BIN)/python docs/generate.py
+
+# SUITES="small large scale" runs others; see docs/benchmarks.md.
+benchmark: $(VENV)/.benchmark
+	$(BIN)/python benchmarks/run.py $(SUITES)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# Without bytecode, installing takes a third of the time. Python compiles what it uses.
+$(VENV)/.package $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.$(if $(filter-out package,$*),[$*])'
+	touch $@

@@ -1,0 +1,6 @@
+loan_monitoring:
+  target: local
+  outputs:
+    local:
+      type: duckdb
+      path: warehouse.duckdb
