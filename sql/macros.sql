@@ -13,7 +13,7 @@ CREATE OR REPLACE MACRO apportion_probability(x) AS
 
 CREATE OR REPLACE MACRO apportion_label(x) AS CASE
     WHEN typeof(x) = 'BOOLEAN' THEN CAST(TRY_CAST(x AS TINYINT) AS VARCHAR)
-    WHEN typeof(x) IN ('FLOAT', 'DOUBLE') OR typeof(x) LIKE 'DECIMAL%' THEN regexp_replace(CAST(CAST(apportion_number(TRY_CAST(x AS DOUBLE)) AS DOUBLE) + 0 AS VARCHAR), '\.0$', '')
+    WHEN typeof(x) IN ('FLOAT', 'DOUBLE') OR typeof(x) LIKE 'DECIMAL%' THEN regexp_replace(CAST(apportion_number(TRY_CAST(x AS DOUBLE)) + 0 AS VARCHAR), '\.0$', '')
     ELSE nullif(CAST(x AS VARCHAR), '') END;
 
 CREATE OR REPLACE MACRO apportion_binary(x, positive) AS CAST(CASE
@@ -1346,7 +1346,8 @@ apportion_classes AS (
     SELECT coalesce(list_transform(classes, lambda one: apportion_label(one)), list_sort(list_distinct(found))) AS known,
         list_filter(found, lambda one: one IS NOT NULL AND NOT list_contains(known, one)) AS strays
     FROM (SELECT list(DISTINCT apportion_label(apportion_true)) || list(DISTINCT apportion_label(apportion_predicted)) AS found FROM apportion_census)
-    WHERE CASE WHEN len(strays) > 0 THEN error('apportion: The label ' || strays[1] || ' is not among the classes. Add it, or correct it.') ELSE true END
+    WHERE CASE WHEN len(strays) > 0 THEN error('apportion: The label ' || strays[1] || ' is not among the classes. Add it, or correct it.')
+        WHEN list_unique(known) < len(known) THEN error('apportion: classes names a class twice.') ELSE true END
 ),
 apportion_parts AS (
     SELECT *, CAST(row_number() OVER () AS INTEGER) AS apportion_part
@@ -1416,7 +1417,8 @@ apportion_classes AS (
     SELECT coalesce(list_transform(classes, lambda one: apportion_label(one)), list_sort(list_distinct(found))) AS known,
         list_filter(found, lambda one: one IS NOT NULL AND NOT list_contains(known, one)) AS strays
     FROM (SELECT list(DISTINCT apportion_label(apportion_true)) || list(DISTINCT apportion_label(apportion_predicted)) AS found FROM apportion_census)
-    WHERE CASE WHEN len(strays) > 0 THEN error('apportion: The label ' || strays[1] || ' is not among the classes. Add it, or correct it.') ELSE true END
+    WHERE CASE WHEN len(strays) > 0 THEN error('apportion: The label ' || strays[1] || ' is not among the classes. Add it, or correct it.')
+        WHEN list_unique(known) < len(known) THEN error('apportion: classes names a class twice.') ELSE true END
 ),
 apportion_parts AS (
     SELECT *, CAST(row_number() OVER () AS INTEGER) AS apportion_part

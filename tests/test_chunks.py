@@ -121,6 +121,7 @@ for times in (pa.array([1704151800], pa.timestamp("s", "UTC")), ["2024-01-01T23:
         (["February 1, 2024", "February 13, 2024"], {}),
         (["2024/02/01", "2024/02/13 01:00"], {}),
         (["01-02-2024", "13-02-2024"], {"timestamp_format": "%d-%m-%Y"}),
+        (["1706745600", "1707782400"], {"timestamp_format": "epoch_s"}),
         ([20240201, 20240213], {"timestamp_format": "%Y%m%d"}),
         ([1706745600000, 1707782400000], {"timestamp_format": "epoch_ms"}),
     ],

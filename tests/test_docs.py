@@ -46,7 +46,8 @@ def test_a_pages_examples_run(page, demo):
         elif language == "toml":
             (demo / "monitor.toml").write_text(code)
         elif language == "sql":
-            assert (done := duckdb_client(code)).returncode == 0, done.stderr
+            done = duckdb_client(code)
+            assert done.returncode == 0, done.stderr
         elif language == "sh":
             for line in re.findall(r"^apportion (.*)", code, re.MULTILINE):
                 assert not app(shlex.split(line), standalone_mode=False)
@@ -55,7 +56,8 @@ def test_a_pages_examples_run(page, demo):
 def test_links_lead_somewhere_and_every_name_and_command_is_documented():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-            assert (path := page.parent / (target or page.name)).exists(), (page.name, target)
+            path = page.parent / (target or page.name)
+            assert path.exists(), (page.name, target)
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE) if anchor else [""]
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (page.name, anchor)
     manual = "".join(page.read_text("utf-8") for page in PAGES)

@@ -223,11 +223,14 @@ def test_any_column_name_stays_text(case):
     assert case not in WITH_ROWS or result.to_instance_df()[names["id"]].tolist() == DATA["id"].tolist()
 
 
-@pytest.mark.parametrize(("negative", "positive"), [("no", "yes"), (2, 1), (1, 2), ("stay", "it's churn"), (1, 0)])
+@pytest.mark.parametrize(
+    ("negative", "positive"),
+    [("no", "yes"), (2, 1), (1, 2), ("stay", "it's churn"), (1, 0), ("-", "+"), ("None", "Fraud")],
+)
 def test_other_label_pairs_need_pos_label(negative, positive):
     data = SMALL.assign(y=SMALL["y"].map({0: negative, 1: positive}), p=SMALL["p"].map({0: negative, 1: positive}))
     assert_same(outcome(data, pos_label=positive), CLEAN)
-    if positive != 0:
+    if negative not in (1, "-", "None") or positive == 2:
         with pytest.raises(apportion.InvalidDataError, match=f"{negative}.*pos_label"):
             outcome(data)
 
@@ -307,3 +310,45 @@ def test_identifiers_must_name_one_row_each():
 def test_a_misspelt_name_gets_the_nearest(call, nearest):
     with pytest.raises(apportion.InvalidArgumentsError, match=f"Did you mean '{nearest}'"):
         call()
+
+
+def test_the_same_categories_in_another_type_are_not_drift(tmp_path, connection):
+    days = DATA["ts"].dt.normalize()
+    reference = pd.DataFrame(
+        {"day": days.dt.date, "flag": DATA["x"] > 0, "bit": DATA["w"] % 2, "tenth": DATA["w"] / 10}
+    )
+    reference["zoned"] = days.dt.tz_localize("Asia/Tokyo")
+    retyped = reference.assign(day=days, flag=reference["flag"] * 1, bit=reference["bit"] == 1).astype(
+        {"tenth": "float32"}
+    )
+    reference.to_csv(tmp_path / "a.csv", index=False)
+    for name in reference:
+        calculator = build("unseen", column_names=name, segment_by=name, chunk_number=1).fit(reference)
+        for data in (retyped, tmp_path / "a.csv"):
+            table = long(calculator.calculate(data))
+            assert (table["value"] == 0).all() and table["note"].isna().all(), name
+    connection.execute("CREATE TABLE floats AS SELECT 1e0 AS bit")
+    exported = build("unseen", column_names="bit", chunk_number=1).fit(reference).to_sql("floats")
+    assert connection.sql(exported).df()["value"].tolist() == [0]
+
+
+def test_pandas_intervals_half_floats_and_classes_that_look_like_one_number():
+    data = DATA.assign(band=pd.cut(DATA["x"], 3), half=DATA["z"].astype("float16"))
+    assert len(build("avg", column_names="half", segment_by="band", chunk_number=1).calculate(data)) == 4
+    with pytest.raises(apportion.InvalidDataError, match="'band' has categories that are not plain"):
+        build("missing", column_names="band").calculate(pa.table(data))
+    versions = pd.DataFrame({"kind": ["1.1", "1.10", "2"], "said": ["1.10", "1.1", "2"]})
+    assert_close(
+        long(build("multiclass", metrics="accuracy", y_pred_proba=None, chunk_number=1).calculate(versions))["value"],
+        [1 / 3],
+    )
+
+
+def test_a_32_bit_score_reaches_its_threshold():
+    data = pd.DataFrame({"y": [1], "s": np.float32([0.7])})
+    assert (
+        long(build("binary", metrics="recall", y_pred=None, decision_threshold=0.7, chunk_number=1).calculate(data))[
+            "value"
+        ][0]
+        == 1
+    )

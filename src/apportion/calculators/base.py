@@ -3,13 +3,13 @@
 import copy
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 
-from apportion import limits
+from apportion.arguments import Names, as_names
 from apportion.baseline.judging import judge, warn_of_undefined
 from apportion.baseline.learning import Fitted, learn_baseline, unit_errors
 from apportion.baseline.thresholds import StandardDeviationThreshold, Threshold
@@ -27,24 +27,7 @@ from apportion.results.result import Result
 from apportion.source.opening import Data
 from apportion.source.options import ReadOptions
 
-Names = str | Sequence[str]
 _PER_CALL_OPTIONS = ("timestamp_format", "encoding", "delimiter", "decimal_separator")
-
-
-def as_names(names: Names | None, option: str) -> list[str]:
-    listed = [] if names is None else [names] if isinstance(names, str) or not isinstance(names, Iterable) else names
-    require(
-        all(isinstance(name, str) for name in listed), f"{option} must be a name or a list of names, not {names!r}."
-    )
-    limits.enforce("columns", len(listed))
-    return list(dict.fromkeys(listed))
-
-
-def as_subset(names: Names | None, option: str, known: Sequence[str]) -> list[str]:
-    listed = as_names(names, option)
-    for name in listed:
-        choose(f"name in {option}", name, known)
-    return listed
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -139,7 +139,11 @@ class ClassifierOptions(Supervised):
             )
             if self.decision_threshold is not None:
                 del columns["p"]
-                layout.derived["p"] = f"CAST(score_1 >= {literal(float(self.decision_threshold))} AS SMALLINT)"
+                # A 32-bit score of 0.7 is a little under the 64-bit 0.7, and is still meant to reach it.
+                precision = np.float32 if source.raw(str(self.y_pred_proba)).type == "FLOAT" else float
+                layout.derived["p"] = (
+                    f"CAST(score_1 >= {literal(float(precision(self.decision_threshold)))} AS SMALLINT)"
+                )
             layout.ranking = classifier.ranking
             layout.cell_means = list(classifier.ranking.truths) if self.estimated else []
             if self.binary and countable and run.row_count > 200_000:

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from apportion.calculators.base import Names, as_names, as_subset
+from apportion.arguments import Names, as_names, as_subset
 from apportion.calculators.supervised import Estimator
 from apportion.database.progress import progress
 from apportion.database.session import Batches

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from apportion.arguments import Names, as_names
 from apportion.baseline.thresholds import StandardDeviationThreshold, Threshold
-from apportion.calculators.base import Calculator, Names, as_names, require_threshold
+from apportion.calculators.base import Calculator, require_threshold
 from apportion.errors import require
 from apportion.metrics.components import Component
 

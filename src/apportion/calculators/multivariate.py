@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from apportion.arguments import Names, as_subset
 from apportion.baseline.thresholds import ConstantThreshold
-from apportion.calculators.base import Names, as_subset
 from apportion.calculators.monitor import ColumnMonitor, Monitor
 from apportion.database.progress import progress
 from apportion.database.session import Batches

@@ -1,12 +1,13 @@
 """What realized performance, CBPE and DLE share: metrics by name, weights, and thresholds by metric."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from apportion.arguments import Names
 from apportion.baseline.thresholds import Threshold
-from apportion.calculators.base import Calculator, Names, require_threshold
+from apportion.calculators.base import Calculator, require_threshold
 from apportion.database.templates import render
 from apportion.engine.run import Run
 from apportion.errors import ApportionError, choose, require
@@ -26,7 +27,9 @@ class Supervised(Calculator):
     thresholds: Mapping[str, Threshold] | None = None
 
     def choose_metrics(self, metrics: Metrics, catalogue: Mapping[str, Definition], kind: str) -> None:
-        listed = list(dict.fromkeys([metrics] if isinstance(metrics, str | Metric) else metrics))
+        listed = list(
+            dict.fromkeys([metrics] if isinstance(metrics, str) or not isinstance(metrics, Iterable) else metrics)
+        )
         require(listed, f"metrics is empty. Choose from: {', '.join(catalogue)}.")
         for metric in listed:
             if not isinstance(metric, Metric):

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from apportion.arguments import Names, as_subset
 from apportion.baseline.thresholds import StandardDeviationThreshold, Threshold
-from apportion.calculators.base import Names, as_subset, require_threshold
+from apportion.calculators.base import require_threshold
 from apportion.calculators.monitor import ColumnMonitor
 from apportion.database.templates import render
 from apportion.engine.layout import Findings, Layout, Model

@@ -54,8 +54,8 @@ def make_loans() -> tuple[pa.Table, pa.Table]:
     def chance(income: np.ndarray) -> np.ndarray:
         return 1 / (1 + np.exp(-(2.6 * np.log(income / amount) - 3.7 + (age - 42) / 25)))
 
-    # The fault: one app starts to send incomes ten times too high.
-    broken = (week >= _FAULT_WEEK) & (region == "north") & (channel == "mobile")
+    # The fault: a new version of one app sends incomes ten times too high.
+    broken = (week >= _FAULT_WEEK) & (region == "north") & (channel == "mobile") & (rng.random(count) < 0.6)
     repaid = rng.random(count) < chance(income)
     income = np.where(broken, income * 10, income)
     score = chance(income).round(4)

@@ -116,7 +116,7 @@ def draft(survey: Survey, data: str, reference: str | None, reading: dict[str, A
             "reference.parquet",
         ),
         _line("targets", None, "labels that arrive late, joined by the identifier", "labels/*.parquet"),
-        _line("output", "results.duckdb", "or a folder, for Parquet"),
+        _line("output", None, "or a folder, for Parquet; by default named after this file", "results.duckdb"),
         *(_line(key, value) for key, value in reading.items() if value),
         "",
         _line("identifier_column_name", role["identifier"]),

@@ -86,7 +86,10 @@ class Run:
         before = self.fitted.types if self.fitted else {}
         if self.portable and self.session.user_connection is None and is_table_name(data):
             require(before, "To export SQL for a table's name, fit the calculator first or give it a connection.")
-            table = Table(quote_table_name(data), {name: before.get(name, "VARCHAR") for name in wanted})
+            types = {name: before.get(name, "VARCHAR") for name in wanted}
+            # A warehouse may hold whole numbers as floats, and the SQL for floats serves both.
+            types |= {name: "DOUBLE" for name, kind in types.items() if kind.endswith(("INT", "INTEGER"))}
+            table = Table(quote_table_name(data), types)
             return Source(self.session, table, self._options, before, readable=False, portable=True)
         table = Opener(self.session, self._options, wanted, everything, self.portable).open(data)
         return Source(self.session, table, self._options, before, portable=self.portable)

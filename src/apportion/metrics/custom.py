@@ -63,7 +63,9 @@ class Metric:
         """Where each expression names a column or a cell, by DuckDB's own parser: (first byte, length, name)."""
         mentions = {}
         for expression in self.expressions:
-            tree = json.loads(Session().one(f"SELECT json_serialize_sql({literal(f'{_PREFIX}{expression})')})")[0])
+            tree = json.loads(
+                Session().one(f"SELECT json_serialize_sql({literal(_PREFIX + expression + chr(10) + ')')})")[0]
+            )
             if tree["error"] or len(tree["statements"]) != 1:
                 raise self.invalid(tree.get("error_message", "It must be a single expression."))
             if any(node.get("class") in ("WINDOW", "SUBQUERY", "STAR", "LAMBDA") for node in _nodes(tree)):
@@ -94,7 +96,7 @@ class Metric:
             text = expression.encode()
             for start, length, name in reversed(self._mentions[expression]):
                 text = text[:start] + f" {aliases.get(name, name.lower())} ".encode() + text[start + length :]
-            return f"CAST(({text.decode()}) AS DOUBLE)"
+            return f"CAST(({text.decode()}{chr(10) * ('--' in expression)}) AS DOUBLE)"
 
         numerator, *denominator = map(renamed, self.expressions)
         return Additive(

@@ -5,13 +5,13 @@ from typing import Any, Self
 import numpy as np
 
 from apportion.errors import NotFittedError, listing, require
-from apportion.results.result import Result
+from apportion.results.result import Result, as_result
 
 _CHUNK = ["chunk_period", "chunk_key", "segment_key"]
 
 
 def _by_column(result: Result) -> Any:
-    long = result.table.drop_columns(["histogram"] * ("histogram" in result.table.column_names)).to_pandas()
+    long = as_result(result).table.select([*_CHUNK, "column_name", "metric", "value", "alert"]).to_pandas()
     require(long["column_name"].notna().all(), "A ranker needs a result of columns: drift, data quality or statistics.")
     for column, metrics in long.groupby("column_name")["metric"].unique().items():
         require(len(metrics) == 1, f"{column!r} has the metrics {listing(list(metrics))}. Filter the result to one.")
@@ -34,7 +34,10 @@ class AlertCountRanker:
 
 
 def _performance(result: Result) -> Any:
-    require(result.calculator.target_columns(), "The performance result must be realized or estimated performance.")
+    require(
+        as_result(result).calculator.target_columns(),
+        "The performance result must be realized or estimated performance.",
+    )
     require(len(result.components) == 1, "Filter the performance result to one metric.")
     return result.table.to_pandas()
 

@@ -13,7 +13,7 @@ from apportion.database.output import replacing
 from apportion.errors import InvalidArgumentsError
 from apportion.results.explain import is_explainable
 from apportion.results.explanation import Explanation
-from apportion.results.result import Result
+from apportion.results.result import Result, as_result
 from apportion.results.summary import Series, all_series, allowed, cell, number, plural
 from apportion.results.worst import has_effects
 from apportion.source.opening import Data
@@ -49,7 +49,8 @@ def write_report(
 
     from apportion.results import plots
 
-    named = {type(results.calculator).__name__: results} if isinstance(results, Result) else dict(results)
+    given = results if isinstance(results, Mapping) else {type(as_result(results).calculator).__name__: results}
+    named = {name: as_result(result) for name, result in given.items()}
     series = {name: all_series(result) for name, result in named.items()}
     figures: list[Any] = []
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from apportion.arguments import Names, as_names
 from apportion.database.output import replacing
 from apportion.database.session import Connection, Relation, Session, using
 from apportion.engine.run import Request
@@ -25,8 +26,8 @@ if TYPE_CHECKING:
 Chunks = int | str | Sequence[int | str] | None
 
 
-def _listed(names: str | Sequence[str] | None) -> list[str] | None:
-    return None if names is None else [names] if isinstance(names, str) else list(names)
+def _listed(names: Names | None) -> list[str] | None:
+    return None if names is None else as_names(names, "A selection")
 
 
 def _stack(reference: pa.Table, analysis: pa.Table) -> pa.Table:
@@ -190,7 +191,7 @@ class Result:
         """The slices of the columns `by` that account for the change from the reference to the alerting chunks."""
         from apportion.results.explain import explain
 
-        return explain(self, self.component(metric), _listed(by), chunk, segment, reference, pairs)
+        return explain(self, self.component(metric), _listed(by) or None, chunk, segment, reference, pairs)
 
     def plot(self, kind: str = "metric") -> Any:
         """A Plotly figure: each component over time, or with `kind="distribution"` each column's values."""
@@ -202,4 +203,10 @@ class Result:
         """Two results on one time axis; call `plot` on it."""
         from apportion.results.plots import Comparison
 
-        return Comparison(self, other)
+        return Comparison(self, as_result(other))
+
+
+def as_result(given: object) -> Result:
+    if not isinstance(given, Result):
+        raise InvalidArgumentsError(f"Expected what calculate or estimate returns, not a {type(given).__name__}.")
+    return given

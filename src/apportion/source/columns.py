@@ -27,9 +27,24 @@ class Column:
         return self.is_float or re.fullmatch(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|DECIMAL\(.*\)", self.type) is not None
 
     @property
+    def is_zoned(self) -> bool:
+        return self.type.startswith("TIMESTAMP") and ("TZ" in self.type or "ZONE" in self.type)
+
+    @property
+    def kind(self) -> str | None:
+        """The type that all numbers, all booleans or all times can be read as."""
+        if self.type.startswith(("TIMESTAMP", "DATE")):
+            return "TIMESTAMPTZ" if self.is_zoned else "TIMESTAMP"
+        return "DOUBLE" if self.is_numeric else "BOOLEAN" if self.type == "BOOLEAN" else None
+
+    @property
     def text(self) -> str:
-        """The value as text that is the same whether it was stored as 1, 1.0 or '1'."""
-        if self.is_float or (self.type.startswith("DECIMAL") and not self.type.endswith(",0)")):
+        """The value as text that is the same for 1, 1.0 and '1', for a date and its midnight, and in any time zone."""
+        if self.type.startswith("TIMESTAMP"):
+            return render("values.time_as_text", value=self.sql, zoned=self.is_zoned)
+        if self.type.startswith("DECIMAL") and not self.type.endswith(",0)"):
+            return render("values.number_as_text", value=f"CAST({self.sql} AS DOUBLE)")
+        if self.is_float:
             return render("values.number_as_text", value=self.sql)
         return self.sql if self.type == "VARCHAR" else f"CAST({self.sql} AS VARCHAR)"
 
@@ -114,7 +129,11 @@ class Source:
         self.types_read.setdefault(name, column.type)
         if column.is_float:
             return Column(render("values.nan_as_null", value=column.sql), column.type)
-        if column.type.startswith("ENUM") or "NULL" in column.type or (column.type == "VARCHAR" and not self.readable):
+        if (
+            column.type.startswith(("ENUM", "INTERVAL"))
+            or "NULL" in column.type
+            or (column.type == "VARCHAR" and not self.readable)
+        ):
             return Column(f"CAST({column.sql} AS VARCHAR)", "VARCHAR")
         return column
 
@@ -145,7 +164,7 @@ class Source:
 
     def number(self, name: str) -> str:
         column = self.raw(name)
-        if column.type == "DOUBLE":
+        if column.type == "DOUBLE" and self.readable:
             return column.sql
         if column.is_numeric or column.type == "BOOLEAN":
             return f"CAST({column.sql} AS DOUBLE)"
@@ -171,36 +190,43 @@ class Source:
         broken = f"NOT coalesce({value} BETWEEN {literal(lowest)} AND {literal(highest)}, {literal(not needed)})"
         return self.check(value, broken, value, problem, remedy)
 
+    def _never(self, condition: str) -> bool:
+        return not self.inspect("any_row", condition=condition)
+
     def natural(self, name: str, *, verbatim: bool = False) -> Column:
-        """The column in its own type. With `verbatim`, text is converted only if that could be undone."""
-        column = self.raw(name)
-        if not self.is_untyped(name) or self.reference_types.get(name) == "VARCHAR":
-            return column
-        # The first values rule most types out, and the rest of the column then has to confirm only one.
-        stated = [
-            value.lower() for (value,) in self.inspect("first_stated", column=column.sql, words=numbers.MISSING_WORDS)
-        ]
-        is_stated = render("values.is_stated", text=column.sql, words=numbers.MISSING_WORDS)
-
-        def never(condition: str) -> bool:
-            return not self.inspect("any_row", condition=condition)
-
-        if stated and set(stated) <= {"true", "false"}:
-            if never(f"lower({column.sql}) NOT IN ('true', 'false') AND {is_stated}"):
-                column = Column(f"TRY_CAST({column.sql} AS BOOLEAN)", "BOOLEAN")
-        elif all(value.lstrip("-").isdigit() for value in stated) and never(
-            render("values.is_not_integer", text=column.sql)
-        ):
-            column = Column(f"CAST({column.sql} AS BIGINT)", "BIGINT")
-        elif (not verbatim or Column("", self.reference_types.get(name, "")).is_numeric) and all(
-            map(numbers.may_be_number, stated)
-        ):
-            # A leading zero makes it a code.
-            padded = f"({column.sql} >= '00' AND {column.sql} < '0:')"
-            if never(f"{padded} OR ({self._parse_number(name, column.sql)} IS NULL AND {is_stated})"):
-                column = Column(self.number(name), "DOUBLE")
-        self.types_read[name] = column.type
+        """The column in its own type, or in the reference's if it holds the same kind of values in another."""
+        column, before = self.raw(name), Column("", self.reference_types.get(name, ""))
+        if self.is_untyped(name) and before.type != "VARCHAR":
+            column = self._inferred(name, column.sql, verbatim and not before.is_float)
+            self.types_read[name] = column.type
+        if before.kind not in (None, column.kind):
+            converted = Column(f"TRY_CAST({column.text} AS {before.kind})", before.kind)
+            if before.kind == "DOUBLE" and column.type == "BOOLEAN":
+                return Column(f"CAST({column.sql} AS TINYINT)", "TINYINT")
+            if before.kind != "DOUBLE" and self._never(f"{converted.sql} IS NULL AND {column.sql} IS NOT NULL"):
+                return converted
         return column
+
+    def _inferred(self, name: str, text: str, verbatim: bool) -> Column:
+        """The type of a text file's column. With `verbatim`, text is converted only if that could be undone."""
+        # The first values rule most types out, and the rest of the column then has to confirm only one.
+        first = [value.lower() for (value,) in self.inspect("first_stated", column=text, words=numbers.MISSING_WORDS)]
+        stated = render("values.is_stated", text=text, words=numbers.MISSING_WORDS)
+        if (
+            first
+            and set(first) <= {"true", "false"}
+            and self._never(f"lower({text}) NOT IN ('true', 'false') AND {stated}")
+        ):
+            return Column(f"TRY_CAST({text} AS BOOLEAN)", "BOOLEAN")
+        if not all(map(numbers.may_be_number, first)):
+            return Column(text, "VARCHAR")
+        exact = "BIGINT" if all(value.lstrip("-").isdigit() for value in first) else "DOUBLE" if verbatim else None
+        if exact and self._never(render("values.changes_as", text=text, type=exact)):
+            return Column(f"CAST({text} AS {exact})", exact)
+        padded = f"({text} >= '00' AND {text} < '0:')"  # A leading zero makes it a code.
+        if not verbatim and self._never(f"{padded} OR ({self._parse_number(name, text)} IS NULL AND {stated})"):
+            return Column(self.number(name), "DOUBLE")
+        return Column(text, "VARCHAR")
 
     def require_unique(self, name: str, what: str = "data") -> bool:
         """Identifiers lead back to rows, so each must name exactly one. Returns whether they rise."""

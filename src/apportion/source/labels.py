@@ -28,11 +28,11 @@ def plain(label: object) -> Label:
 
 def _meaning(label: Label) -> Label:
     """What makes two spellings one label: 1, 1.0, '1' and 'TRUE' mean the same, as do 'Yes' and 'yes '."""
-    if not isinstance(label, str):
+    if isinstance(label, int):
         return label
-    text = label.strip().casefold()
-    if re.fullmatch(r"[-+]?(0|[1-9]\d*)([.,]\d+)?", text):
-        return plain(decimal.Decimal(text.replace(",", ".")))
+    text = str(label).strip().casefold()
+    if whole := re.fullmatch(r"([-+]?(?:0|[1-9]\d*))([.,]0{1,2})?", text):
+        return int(whole[1])
     return {"true": 1, "false": 0}.get(text, text)
 
 
@@ -99,9 +99,14 @@ class Labels:
 
     def binary(self, positive: Label | None, negative_before: Label | None) -> list[Label]:
         """The negative and the positive label."""
-        found: Counter[Label] = Counter()
-        for name in self.columns:
-            found += self.stated(name, [] if positive is None else [positive])
+        declared = [label for label in (positive, negative_before) if label is not None]
+        found = sum((self.stated(name, declared) for name in self.columns), Counter[Label]())
+        if isinstance(positive, str) and all(position_of(label, [positive]) is not None for label in found):
+            # With no other label in sight, a word such as '-' or 'None' is the negative one and not a gap.
+            for name, counts in self.counts.items():
+                typed = not self.source.is_untyped(name)
+                words = [label for label in counts if _meaning(label) in ("-", "none") or (typed and _meaning(label))]
+                found |= Counter({label: counts[label] for label in words})
         others = Counter({label: rows for label, rows in found.items() if position_of(label, [positive or 0]) is None})
         meanings = {_meaning(label) for label in found}
         if positive is None:
@@ -127,12 +132,14 @@ class Labels:
         """Every label here and in the reference."""
         found = [label for counts in self.counts.values() for label in counts]
         # Among numbers 'NA' is a gap; among words it may well be a class.
-        worded = any(isinstance(_meaning(label), str) and not _is_missing(label) for label in found)
+        worded = any(
+            isinstance(label, str) and isinstance(_meaning(label), str) and not _is_missing(label) for label in found
+        )
         classes = list(before)
         for label in dict.fromkeys(found):
             if _meaning(label) == "" or (_is_missing(label) and not worded) or position_of(label, before) is not None:
                 continue
-            label = label if worded else _meaning(label)
+            label = label if worded or isinstance(label, float) else _meaning(label)
             if label not in classes:
                 classes.append(label)
         limits.enforce("classes", len(classes))
@@ -160,7 +167,7 @@ class Labels:
         numbers: dict[Label, int | None] = {}
         for label in spellings:
             number = 0 if signed and _meaning(label) == -1 else position_of(label, classes)
-            spelled = str(label) if column.type == "VARCHAR" else _meaning(label)
+            spelled = str(label) if column.type == "VARCHAR" else label if isinstance(label, float) else _meaning(label)
             if column.type == "VARCHAR" or not isinstance(spelled, str):
                 numbers[spelled] = None if _meaning(label) == "" else number
         value = f"CAST({column.sql} AS TINYINT)" if column.type == "BOOLEAN" else column.sql

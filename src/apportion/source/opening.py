@@ -142,6 +142,15 @@ class Opener:
             data = data.to_reader() if hasattr(data, "to_reader") else pa.RecordBatchReader.from_stream(data)
         if not data.schema.names:
             raise InvalidDataError("The data has 0 columns and 0 rows.")
+        for column in data.schema:
+            # DuckDB does not survive scanning one, and would take the user's database with it.
+            nested = pa.types.is_dictionary(column.type) and pa.types.is_nested(
+                getattr(column.type.value_type, "storage_type", column.type.value_type)
+            )
+            if nested and column.name in self._narrow(data.schema.names):
+                raise InvalidDataError(
+                    f"Column {column.name!r} has categories that are not plain values. Cast it to text."
+                )
         name = self.session.register(data)
         types = self.session.types(name)
         lowered = {column.lower() for column in types}
@@ -153,8 +162,9 @@ def _from_pandas(frame: Any, names: list[str], name: str) -> pa.Array:
     if names.count(name) > 1:
         raise InvalidDataError(f"The data has two columns called {name!r}. Rename one of them.")
     column = frame.iloc[:, names.index(name)]
-    try:
-        return pa.array(column, from_pandas=True)
-    except pa.ArrowException:
-        # An object column of mixed types is text, as it would be in a file.
-        return pa.array(column.astype("string"), from_pandas=True)
+    with contextlib.suppress(pa.ArrowException):
+        array = pa.array(column.astype("float32") if column.dtype == "float16" else column, from_pandas=True)
+        if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
+            return array
+    # Mixed objects, periods and the intervals of pandas.cut are text, as they would be in a file.
+    return pa.array(column.astype("string"), from_pandas=True)

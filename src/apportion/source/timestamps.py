@@ -5,10 +5,9 @@ import re
 import zoneinfo
 from dataclasses import dataclass
 
-from apportion.database.templates import identifier, literal, render
+from apportion.database.templates import literal, render
 from apportion.errors import InvalidDataError
 from apportion.source.columns import Column, Source
-from apportion.source.table import find_column
 
 _EPOCH_UNITS = {"epoch_s": 1_000_000, "epoch_ms": 1_000, "epoch_us": 1}
 _NUMERIC_DATES = [
@@ -22,7 +21,9 @@ _WORDED_DATES = [
 ]
 _DATES = [*_NUMERIC_DATES, *_WORDED_DATES, "%Y.%m.%d", "%Y%m%d"]
 _TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", "T%H:%M:%S"]
-_REMEDY = "Mend or remove those rows, or give the spelling with timestamp_format, such as '%d/%m/%Y %H:%M'."
+_REMEDY = (
+    "Mend or remove those rows, or give the spelling with timestamp_format, such as '%d/%m/%Y %H:%M' or 'epoch_ms'."
+)
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,7 @@ def _parse(source: Source, name: str, column: Column) -> tuple[str, bool]:
     """A TIMESTAMP, and whether it is in UTC rather than as written."""
     spelling, zone = source.options.timestamp_format, source.options.timezone
     if column.type.startswith(("TIMESTAMP", "DATE")):
-        zoned = "TZ" in column.type or "ZONE" in column.type
-        return render("values.timestamp", value=column.sql, type=column.type, zoned=zoned), zoned
+        return render("values.timestamp", value=column.sql, type=column.type, zoned=column.is_zoned), column.is_zoned
     if spelling in _EPOCH_UNITS:
         return render("values.from_epoch", value=source.number(name), unit=_EPOCH_UNITS[spelling]), True
     if column.type != "VARCHAR" and not spelling:
@@ -105,11 +105,10 @@ def read_timestamps(source: Source, name: str) -> Timestamps:
 
 def at_or_after(source: Source, name: str, timestamps: Timestamps, start: datetime.datetime) -> str:
     """A condition on the rows from a local time on. On a stored timestamp, DuckDB skips whole files by it."""
-    found = find_column(name, source.table.types) or name
-    kind = source.table.types[found]
-    if not kind.startswith(("TIMESTAMP", "DATE")):
+    column = source.raw(name)
+    if column.kind not in ("TIMESTAMP", "TIMESTAMPTZ"):
         return f"{timestamps.local(timestamps.sql)} >= {literal(start)}"
-    if "TZ" in kind or "ZONE" in kind:
+    if column.is_zoned:
         start = start.replace(tzinfo=zoneinfo.ZoneInfo(source.options.timezone))
     # Rows without a time are let through, to be refused as in a full run.
-    return f"({identifier(found)} >= {literal(start)} OR {identifier(found)} IS NULL)"
+    return f"({column.sql} >= {literal(start)} OR {column.sql} IS NULL)"
