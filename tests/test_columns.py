@@ -209,3 +209,27 @@ def test_rankers():
     ]
     with pytest.raises(apportion.InvalidArgumentsError, match="different chunks"):
         ranker.rank(drift.filter(period="analysis"), performance)
+
+
+@pytest.mark.parametrize("case", ["drift", "continuous", "categorical", "median"])
+def test_a_column_among_many_equals_itself_alone(case):
+    rng = np.random.default_rng(0)
+    reference, analysis = (pd.DataFrame(rng.normal(size=(200, 90)).round(1)).add_prefix("x") for _ in range(2))
+    options = {"chunk_number": 2} | ({"treat_as_categorical": list(reference)[::2]} if case == "drift" else {})
+    together = long(build(case, column_names=list(reference), **options).fit(reference).calculate(analysis))
+    for name in ("x88", "x89"):
+        options |= {"treat_as_categorical": [name] * (name == "x88")} if case == "drift" else {}
+        alone = long(build(case, column_names=name, **options).fit(reference).calculate(analysis))
+        assert_close(together.loc[together["column_name"] == name, "value"], alone["value"])
+
+
+def test_medians_are_exact_whether_or_not_they_stay_near_the_reference():
+    rng = np.random.default_rng(0)
+    reference, analysis = (
+        pd.DataFrame({"x": rng.normal(size=rows), "z": rng.poisson(3, rows)}) for rows in (50_000, 200_003)
+    )
+    analysis.loc[100_000:, "x"] += np.linspace(0, 0.3, 100_003)
+    analysis = analysis.mask(rng.random(analysis.shape) < 0.01)
+    result = build("median", chunk_size=10_000).fit(reference).calculate(analysis)
+    assert "list_median" in result.sql
+    assert_close(long(result)["value"], analysis.groupby(analysis.index // 10_000).median().stack(), 1e-14)

@@ -34,7 +34,7 @@ class Fitted:
 
 def pool(rows: Rows) -> Rows:
     """All rows as one chunk."""
-    return rows.then("steps.pooled", "pooled")
+    return replace(rows.then("steps.pooled", "pooled"), one_chunk=True)
 
 
 def unit_errors(rows: Rows, layout: Layout, row_count: int) -> dict[tuple[str, int], float]:

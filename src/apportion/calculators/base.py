@@ -27,6 +27,7 @@ from apportion.results.result import Result
 from apportion.source.opening import Data
 from apportion.source.options import ReadOptions
 
+_MANY_COLUMNS = 40
 _PER_CALL_OPTIONS = ("timestamp_format", "encoding", "delimiter", "decimal_separator")
 
 
@@ -121,7 +122,8 @@ class Calculator:
         with Run(self, request, fitting=True) as run:
             layout = run.layout()
             rows = run.rows(layout, numbered=layout.ranks_classes)
-            rows = rows.keep() if rows.costly else rows
+            # Learning may ask a question of each column, and each query would plan them all.
+            rows = rows.keep() if rows.costly or len(layout.columns) > _MANY_COLUMNS else rows
             run.model |= self.learn(run, rows, layout)
             scored = self.score(run, rows, layout)
             _, measured = measure(Measurement(run, scored, layout))

@@ -24,6 +24,7 @@ from apportion.metrics.catalogue import UNIVARIATE
 from apportion.metrics.components import Component
 from apportion.models.features import read_features
 
+_GRIDDED_COLUMNS = 16
 _ORDERED = ("kolmogorov_smirnov", "wasserstein")
 _CONTINUOUS = (*_ORDERED, "jensen_shannon", "hellinger", "psi")
 _CATEGORICAL = ("chi2", "l_infinity", "jensen_shannon", "hellinger", "psi")
@@ -107,14 +108,12 @@ class UnivariateDriftCalculator(ColumnMonitor):
         return scoped(rows, run.model)
 
     def _distances(self, model: Model, components: list[Component], rows: Rows) -> str:
-        continuous = []
-        for table in model["bins"]:
-            grid = None if rows.segments or self.exact else Grid.over(table["low"].to_numpy())
-            edges = rows.lookup(table.select(["scope", "bin", "low", "top"]))
-            column, centre = (table[name][0].as_py() for name in ("column_number", "centre"))
-            continuous.append(
-                {"column": column, "centre": centre, "edges": edges, "grid": grid and not grid.crowded and grid}
-            )
+        continuous = [index for index, is_category in enumerate(model["categorical"]) if not is_category]
+        grids = {}
+        if not rows.segments and not self.exact and len(continuous) <= _GRIDDED_COLUMNS:
+            for index, table in zip(continuous, model["bins"], strict=True):
+                if not (grid := Grid.over(table["low"].to_numpy())).crowded:
+                    grids[index] = (rows.lookup(table.select(["bin", "low", "top", "centre"])), grid)
         position = {name: index for index, name in enumerate(self.columns)}
         wanted = {
             "component": pa.array(range(len(components)), pa.int32()),
@@ -126,6 +125,7 @@ class UnivariateDriftCalculator(ColumnMonitor):
             rows=rows,
             drift=self,
             continuous=continuous,
+            grids=grids,
             categorical=[index for index, is_category in enumerate(model["categorical"]) if is_category],
             methods=list(dict.fromkeys(wanted["method"])),
             wanted=rows.lookup(pa.table(wanted)),

@@ -57,6 +57,10 @@ def add(terms: Iterable[str]) -> str:
     return "(" + " + ".join(parts or ["0"]) + ")"
 
 
+def numbered(numbers: Iterable[int], prefix: str) -> list[tuple[int, str]]:
+    return [(number, f"{prefix}{number}") for number in numbers]
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -66,7 +70,9 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(identifier=identifier, literal=literal, list_literal=list_literal, add=add)
+    environment.filters.update(
+        identifier=identifier, literal=literal, list_literal=list_literal, add=add, numbered=numbered
+    )
     return environment
 
 

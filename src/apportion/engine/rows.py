@@ -29,6 +29,7 @@ class Rows:
     """Reading twice would repeat real work, or is impossible."""
     few_groups: bool = False
     """There are fewer than 65,536 combinations of a chunk and a segment."""
+    one_chunk: bool = False
     own_times: bool = True
     """Each row still has its `ts`, rather than its chunk's `first_ts` and `last_ts`."""
     pipes: list[Pipe] = field(default_factory=list)
@@ -40,6 +41,11 @@ class Rows:
     @property
     def group(self) -> list[str]:
         return ["chunk", *self.segment_names]
+
+    @property
+    def join_keys(self) -> list[str]:
+        """With no key at all, DuckDB joins the one row of sums as constants."""
+        return self.segment_names if self.one_chunk else self.group
 
     @property
     def segment_key(self) -> str:
