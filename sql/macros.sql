@@ -26,17 +26,18 @@ CREATE OR REPLACE MACRO apportion_binary(x, positive) AS CAST(CASE
         || ' is positive. Name the positive label with pos_label, or use multiclass_metrics.')
     END AS SMALLINT);
 
-CREATE OR REPLACE MACRO apportion_negatives(x, positive) AS
-    [lower(apportion_label(min(CASE WHEN apportion_binary(x, positive) = 0 THEN x END))), lower(apportion_label(max(CASE WHEN apportion_binary(x, positive) = 0 THEN x END)))];
+CREATE OR REPLACE MACRO apportion_negatives(x, positive) AS list_transform(
+    [min(CASE WHEN apportion_binary(x, positive) = 0 THEN x END), max(CASE WHEN apportion_binary(x, positive) = 0 THEN x END)],
+    lambda negative: lower(apportion_label(negative)));
 
-CREATE OR REPLACE MACRO apportion_one_of(labels) AS CASE WHEN list_unique(labels) > 1
+CREATE OR REPLACE MACRO apportion_one_each(lists) AS list_bool_and(list_transform(lists, lambda labels: CASE WHEN list_unique(labels) > 1
     THEN error('apportion: A binary problem has one label besides the positive one, but there are '
         || array_to_string(list_sort(list_distinct(labels)), ' and ') || '. Check pos_label, or use multiclass_metrics.')
-    ELSE true END;
+    ELSE true END));
 
-CREATE OR REPLACE MACRO apportion_two_labels(a, b, positive) AS CASE
-    WHEN positive IS NULL THEN apportion_one_of(apportion_negatives(a, positive)) AND apportion_one_of(apportion_negatives(b, positive))
-    ELSE apportion_one_of(apportion_negatives(a, positive) || apportion_negatives(b, positive)) END;
+CREATE OR REPLACE MACRO apportion_two_labels(a, b, positive) AS apportion_one_each(list_transform(
+    [[apportion_negatives(a, positive), apportion_negatives(b, positive)]],
+    lambda columns_found: CASE WHEN positive IS NULL THEN columns_found ELSE [flatten(columns_found)] END)[1]);
 
 CREATE OR REPLACE MACRO apportion_same_class(a, b) AS CAST(CASE
     WHEN typeof(b) <> 'VARCHAR' AND apportion_number(TRY_CAST(b AS DOUBLE)) % 1 <> 0
@@ -67,7 +68,7 @@ CREATE OR REPLACE MACRO apportion_roc_auc(y, p, w) AS CASE
 
 -- The chance that a positive is scored above a negative, ties at half.
 CREATE OR REPLACE MACRO roc_auc_score(y_true, y_score, sample_weight := 1, pos_label := NULL) AS
-    CASE WHEN apportion_one_of(apportion_negatives(y_true, pos_label))
+    CASE WHEN apportion_one_each([apportion_negatives(y_true, pos_label)])
     THEN apportion_roc_auc(apportion_binary(y_true, pos_label), apportion_number(y_score), apportion_weight(sample_weight)) END;
 
 CREATE OR REPLACE MACRO apportion_average_precision(y, p, w) AS CASE
@@ -87,7 +88,7 @@ CREATE OR REPLACE MACRO apportion_average_precision(y, p, w) AS CASE
 
 -- The mean, over the positives, of the precision at their score.
 CREATE OR REPLACE MACRO average_precision_score(y_true, y_score, sample_weight := 1, pos_label := NULL) AS
-    CASE WHEN apportion_one_of(apportion_negatives(y_true, pos_label))
+    CASE WHEN apportion_one_each([apportion_negatives(y_true, pos_label)])
     THEN apportion_average_precision(apportion_binary(y_true, pos_label), apportion_number(y_score), apportion_weight(sample_weight)) END;
 
 CREATE OR REPLACE MACRO apportion_accuracy(y, p, w) AS apportion_finite((CAST(sum(w * ((y * p) + ((1 - y) * (1 - p)))) AS DOUBLE) / nullif(fsum(CASE WHEN (y + p) IS NOT NULL THEN w END), 0)));
@@ -128,14 +129,14 @@ CREATE OR REPLACE MACRO apportion_log_loss(y, p, w) AS apportion_finite((CAST(su
 
 -- The mean negative logarithm of the probability given to the true class.
 CREATE OR REPLACE MACRO log_loss(y_true, y_score, sample_weight := 1, pos_label := NULL) AS
-    CASE WHEN apportion_one_of(apportion_negatives(y_true, pos_label))
+    CASE WHEN apportion_one_each([apportion_negatives(y_true, pos_label)])
     THEN apportion_log_loss(apportion_binary(y_true, pos_label), apportion_probability(y_score), apportion_weight(sample_weight)) END;
 
 CREATE OR REPLACE MACRO apportion_brier_score(y, p, w) AS apportion_finite((CAST(sum(w * ((y - p) * (y - p))) AS DOUBLE) / nullif(fsum(CASE WHEN (y + p) IS NOT NULL THEN w END), 0)));
 
 -- The mean squared error of the probabilities.
 CREATE OR REPLACE MACRO brier_score_loss(y_true, y_score, sample_weight := 1, pos_label := NULL) AS
-    CASE WHEN apportion_one_of(apportion_negatives(y_true, pos_label))
+    CASE WHEN apportion_one_each([apportion_negatives(y_true, pos_label)])
     THEN apportion_brier_score(apportion_binary(y_true, pos_label), apportion_probability(y_score), apportion_weight(sample_weight)) END;
 
 CREATE OR REPLACE MACRO apportion_mae(y, p, w) AS apportion_finite((CAST(sum(w * (abs(y - p))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
@@ -197,15 +198,15 @@ derived AS NOT MATERIALIZED (
 ),
 observations AS NOT MATERIALIZED (SELECT * FROM derived),
 cells AS MATERIALIZED (
-    SELECT chunk, y, p, scored, count(*) AS n,
+    SELECT chunk, segment_0, segment_1, y, p, scored, count(*) AS n,
         avg(log_loss_term) AS log_loss_term,
         avg(brier_score_term) AS brier_score_term,
         count(*) AS w2, CAST(count(*) AS DOUBLE) AS w
     FROM observations
-    GROUP BY chunk, y, p, scored
+    GROUP BY chunk, segment_0, segment_1, y, p, scored
 ),
 sums AS MATERIALIZED (
-    SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
+    SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_1,
         CAST(sum(CASE WHEN (y + p) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_2,
@@ -226,11 +227,11 @@ sums AS MATERIALIZED (
         CAST(sum(CASE WHEN ((y + scored) + nullif(scored, 0)) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_17,
         fsum(w * (y * nullif(scored, 0))) AS sum_18
     FROM cells
-    GROUP BY cells.chunk
+    GROUP BY cells.chunk, cells.segment_0, cells.segment_1
 ),
-parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, sum_17, sum_18 FROM sums) AS one))),
+parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, segment_0, segment_1, sum_17, sum_18 FROM sums) AS one))),
 rankable AS NOT MATERIALIZED (
-    SELECT observations.*, part FROM observations JOIN parts ON observations.chunk = parts.chunk
+    SELECT observations.*, part FROM observations LEFT JOIN parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
     WHERE scored = 1 AND (y + scored) IS NOT NULL
 ),
 ranks_by_class AS (
@@ -245,17 +246,17 @@ ranks_by_class AS (
         )
         WHERE t = 1
     )
-    JOIN parts USING (part) GROUP BY part
+    LEFT JOIN parts USING (part) GROUP BY part
 ),
 ranks AS (
-    SELECT chunk,
+    SELECT chunk, segment_0, segment_1,
         CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0)) END) = 1 THEN avg((1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0))) END AS roc_auc_0,
         CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (total_average_precision_0 / nullif(positive_0, 0)) END) = 1 THEN avg((total_average_precision_0 / nullif(positive_0, 0))) END AS average_precision_0
     FROM ranks_by_class JOIN parts USING (part)
-    GROUP BY chunk
+    GROUP BY chunk, segment_0, segment_1
 ),
 chunks AS (
-    SELECT sums.*, ranks.* EXCLUDE (chunk),
+    SELECT sums.*, ranks.* EXCLUDE (chunk, segment_0, segment_1),
         CAST((CASE WHEN sum_1 = 0 THEN roc_auc_0 END) AS DOUBLE) AS value_0,
         CAST((CASE WHEN sum_1 = 0 THEN average_precision_0 END) AS DOUBLE) AS value_1,
         CAST((sum_3 / nullif(sum_2, 0)) AS DOUBLE) AS value_2,
@@ -270,9 +271,9 @@ chunks AS (
         CAST((sum_15 / nullif(sum_0, 0)) AS DOUBLE) AS value_11,
         CAST((sum_16 / nullif(sum_0, 0)) AS DOUBLE) AS value_12
     FROM sums
-    LEFT JOIN ranks ON sums.chunk = ranks.chunk
+    LEFT JOIN ranks ON sums.chunk = ranks.chunk AND sums.segment_0 IS NOT DISTINCT FROM ranks.segment_0 AND sums.segment_1 IS NOT DISTINCT FROM ranks.segment_1
 )
-SELECT chunk AS part, unnest(range(13)) AS place,
+SELECT segment_0, segment_1, unnest(range(13)) AS place,
     unnest(['roc_auc', 'average_precision', 'accuracy', 'precision', 'recall', 'specificity', 'f1', 'true_positive', 'true_negative', 'false_positive', 'false_negative', 'log_loss', 'brier_score']) AS metric,
     unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7), apportion_finite(value_8), apportion_finite(value_9), apportion_finite(value_10), apportion_finite(value_11), apportion_finite(value_12)]) AS value,
     unnest([CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT)]) AS rows_used
@@ -289,15 +290,15 @@ derived AS NOT MATERIALIZED (
 ),
 observations AS NOT MATERIALIZED (SELECT * FROM derived),
 cells AS MATERIALIZED (
-    SELECT chunk, y, p, scored, count(*) AS n,
+    SELECT chunk, segment_0, segment_1, y, p, scored, count(*) AS n,
         coalesce(sum(w * log_loss_term) / nullif(sum(w), 0), 0 * min(log_loss_term)) AS log_loss_term,
         coalesce(sum(w * brier_score_term) / nullif(sum(w), 0), 0 * min(brier_score_term)) AS brier_score_term,
         sum(w * w) AS w2, fsum(w) AS w
     FROM observations
-    GROUP BY chunk, y, p, scored
+    GROUP BY chunk, segment_0, segment_1, y, p, scored
 ),
 sums AS MATERIALIZED (
-    SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
+    SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_1,
         CAST(sum(CASE WHEN (y + p) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_2,
@@ -320,11 +321,11 @@ sums AS MATERIALIZED (
         fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_19,
         CAST(sum(CASE WHEN ((y + scored) + nullif(scored, 0)) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_20
     FROM cells
-    GROUP BY cells.chunk
+    GROUP BY cells.chunk, cells.segment_0, cells.segment_1
 ),
-parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, sum_20 FROM sums) AS one))),
+parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, segment_0, segment_1, sum_20 FROM sums) AS one))),
 rankable AS NOT MATERIALIZED (
-    SELECT observations.*, part FROM observations JOIN parts ON observations.chunk = parts.chunk
+    SELECT observations.*, part FROM observations LEFT JOIN parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
     WHERE scored = 1 AND (y + scored) IS NOT NULL
 ),
 ranks_by_class AS (
@@ -345,14 +346,14 @@ ranks_by_class AS (
     GROUP BY part
 ),
 ranks AS (
-    SELECT chunk,
+    SELECT chunk, segment_0, segment_1,
         CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0)) END) = 1 THEN avg((1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0))) END AS roc_auc_0,
         CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (total_average_precision_0 / nullif(positive_0, 0)) END) = 1 THEN avg((total_average_precision_0 / nullif(positive_0, 0))) END AS average_precision_0
     FROM ranks_by_class JOIN parts USING (part)
-    GROUP BY chunk
+    GROUP BY chunk, segment_0, segment_1
 ),
 chunks AS (
-    SELECT sums.*, ranks.* EXCLUDE (chunk),
+    SELECT sums.*, ranks.* EXCLUDE (chunk, segment_0, segment_1),
         CAST((CASE WHEN sum_1 = 0 THEN roc_auc_0 END) AS DOUBLE) AS value_0,
         CAST((CASE WHEN sum_1 = 0 THEN average_precision_0 END) AS DOUBLE) AS value_1,
         CAST((sum_3 / nullif(sum_4, 0)) AS DOUBLE) AS value_2,
@@ -367,9 +368,9 @@ chunks AS (
         CAST((sum_16 / nullif(sum_17, 0)) AS DOUBLE) AS value_11,
         CAST((sum_18 / nullif(sum_17, 0)) AS DOUBLE) AS value_12
     FROM sums
-    LEFT JOIN ranks ON sums.chunk = ranks.chunk
+    LEFT JOIN ranks ON sums.chunk = ranks.chunk AND sums.segment_0 IS NOT DISTINCT FROM ranks.segment_0 AND sums.segment_1 IS NOT DISTINCT FROM ranks.segment_1
 )
-SELECT chunk AS part, unnest(range(13)) AS place,
+SELECT segment_0, segment_1, unnest(range(13)) AS place,
     unnest(['roc_auc', 'average_precision', 'accuracy', 'precision', 'recall', 'specificity', 'f1', 'true_positive', 'true_negative', 'false_positive', 'false_negative', 'log_loss', 'brier_score']) AS metric,
     unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7), apportion_finite(value_8), apportion_finite(value_9), apportion_finite(value_10), apportion_finite(value_11), apportion_finite(value_12)]) AS value,
     unnest([CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT)]) AS rows_used
@@ -386,13 +387,13 @@ derived AS NOT MATERIALIZED (
 ),
 unranked AS NOT MATERIALIZED (SELECT * FROM derived),
 class_totals AS (
-    SELECT chunk, count(*) AS size,
+    SELECT chunk, segment_0, segment_1, count(*) AS size,
         CAST(sum(CASE WHEN scored = 1 THEN y END) AS DOUBLE) AS positive_0, CAST(sum((1 - CASE WHEN scored = 1 THEN y END)) AS DOUBLE) AS negative_0
-    FROM unranked GROUP BY chunk
+    FROM unranked GROUP BY chunk, segment_0, segment_1
 ),
 parts_of_rows AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_totals AS one))),
 numbered AS NOT MATERIALIZED (
-    SELECT unranked.*, part FROM unranked JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk
+    SELECT unranked.*, part FROM unranked LEFT JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk AND unranked.segment_0 IS NOT DISTINCT FROM parts_of_rows.segment_0 AND unranked.segment_1 IS NOT DISTINCT FROM parts_of_rows.segment_1
 ),
 row_values AS NOT MATERIALIZED (
     SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, part,
@@ -419,29 +420,29 @@ row_values AS NOT MATERIALIZED (
                     )
                     WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
                 )
-                JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
+                LEFT JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
             )
             WINDOW from_below AS (PARTITION BY part ORDER BY weight_above DESC)
         )
-        JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
+        LEFT JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
     )
 ),
 ranked AS NOT MATERIALIZED (
-    SELECT * EXCLUDE (part) FROM row_values JOIN (SELECT chunk, part FROM parts_of_rows) USING (part)
+    SELECT * EXCLUDE (part) FROM row_values LEFT JOIN (SELECT chunk, segment_0, segment_1, part FROM parts_of_rows) USING (part)
 ),
 observations AS MATERIALIZED (SELECT * FROM ranked),
 cells AS MATERIALIZED (
-    SELECT chunk, y, p, scored, count(*) AS n,
+    SELECT chunk, segment_0, segment_1, y, p, scored, count(*) AS n,
         avg(log_loss_term) AS log_loss_term,
         avg(brier_score_term) AS brier_score_term,
         avg(roc_auc_row) AS roc_auc_row,
         avg(average_precision_row) AS average_precision_row,
         count(*) AS w2, CAST(count(*) AS DOUBLE) AS w
     FROM observations
-    GROUP BY chunk, y, p, scored
+    GROUP BY chunk, segment_0, segment_1, y, p, scored
 ),
 sums AS MATERIALIZED (
-    SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
+    SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         fsum(w * roc_auc_row) AS sum_1,
         CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_2,
@@ -462,7 +463,7 @@ sums AS MATERIALIZED (
         fsum(w * (log_loss_term)) AS sum_17,
         fsum(w * (brier_score_term)) AS sum_18
     FROM cells
-    GROUP BY cells.chunk
+    GROUP BY cells.chunk, cells.segment_0, cells.segment_1
 ),
 chunks AS (
     SELECT sums.*,
@@ -481,21 +482,24 @@ chunks AS (
         CAST((sum_18 / nullif(sum_0, 0)) AS DOUBLE) AS value_12
     FROM sums
 )
-SELECT chunk AS part, position, id AS identifier,
+SELECT segment_0, segment_1, position, id AS identifier,
     CASE WHEN isfinite(instances.value_0) THEN CAST(roc_auc_row AS DOUBLE) END AS roc_auc_contribution,
     CASE WHEN isfinite(instances.value_1) THEN CAST(average_precision_row AS DOUBLE) END AS average_precision_contribution,
     CASE WHEN isfinite(instances.value_2) THEN CAST(((y * p) + ((1 - y) * (1 - p))) AS DOUBLE) END AS accuracy_contribution,
-    CASE WHEN isfinite(instances.value_3) THEN CAST((CASE WHEN sum_7 = 0 THEN 0 * ((y * p)) ELSE ((y * p)) / nullif(((y * p) + ((1 - y) * p)), 0) END) AS DOUBLE) END AS precision_contribution,
-    CASE WHEN isfinite(instances.value_4) THEN CAST((CASE WHEN sum_8 = 0 THEN 0 * ((y * p)) ELSE ((y * p)) / nullif(((y * p) + (y * (1 - p))), 0) END) AS DOUBLE) END AS recall_contribution,
-    CASE WHEN isfinite(instances.value_5) THEN CAST((CASE WHEN sum_10 = 0 THEN 0 * (((1 - y) * (1 - p))) ELSE (((1 - y) * (1 - p))) / nullif((((1 - y) * (1 - p)) + ((1 - y) * p)), 0) END) AS DOUBLE) END AS specificity_contribution,
-    CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_12 = 0 THEN 0 * (2 * (y * p)) ELSE (2 * (y * p)) / nullif((2 * (y * p) + ((1 - y) * p) + (y * (1 - p))), 0) END) AS DOUBLE) END AS f1_contribution,
+    CASE WHEN isfinite(instances.value_3) THEN CAST((((y * p)) / nullif(((y * p) + ((1 - y) * p)), 0)) AS DOUBLE) END AS precision_contribution,
+    CASE WHEN isfinite(instances.value_4) THEN CAST((((y * p)) / nullif(((y * p) + (y * (1 - p))), 0)) AS DOUBLE) END AS recall_contribution,
+    CASE WHEN isfinite(instances.value_5) THEN CAST(((((1 - y) * (1 - p))) / nullif((((1 - y) * (1 - p)) + ((1 - y) * p)), 0)) AS DOUBLE) END AS specificity_contribution,
+    CASE WHEN isfinite(instances.value_6) THEN CAST(((2 * (y * p)) / nullif((2 * (y * p) + ((1 - y) * p) + (y * (1 - p))), 0)) AS DOUBLE) END AS f1_contribution,
     CASE WHEN isfinite(instances.value_7) THEN CAST(((y * p)) AS DOUBLE) END AS true_positive_contribution,
     CASE WHEN isfinite(instances.value_8) THEN CAST((((1 - y) * (1 - p))) AS DOUBLE) END AS true_negative_contribution,
     CASE WHEN isfinite(instances.value_9) THEN CAST((((1 - y) * p)) AS DOUBLE) END AS false_positive_contribution,
     CASE WHEN isfinite(instances.value_10) THEN CAST(((y * (1 - p))) AS DOUBLE) END AS false_negative_contribution,
     CASE WHEN isfinite(instances.value_11) THEN CAST((log_loss_term) AS DOUBLE) END AS log_loss_contribution,
     CASE WHEN isfinite(instances.value_12) THEN CAST((brier_score_term) AS DOUBLE) END AS brier_score_contribution
-FROM (SELECT * FROM observations JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) USING (chunk)) AS instances;
+FROM (
+    SELECT observations.*, chunks.* EXCLUDE (chunk, segment_0, segment_1)
+    FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
+) AS instances;
 
 CREATE OR REPLACE MACRO apportion_classification_contributions_weighted(apportion_table) AS TABLE
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
@@ -508,13 +512,13 @@ derived AS NOT MATERIALIZED (
 ),
 unranked AS NOT MATERIALIZED (SELECT * FROM derived),
 class_totals AS (
-    SELECT chunk, count(*) AS size,
+    SELECT chunk, segment_0, segment_1, count(*) AS size,
         CAST(sum(w * CASE WHEN scored = 1 THEN y END) AS DOUBLE) AS positive_0, CAST(sum(w * (1 - CASE WHEN scored = 1 THEN y END)) AS DOUBLE) AS negative_0
-    FROM unranked GROUP BY chunk
+    FROM unranked GROUP BY chunk, segment_0, segment_1
 ),
 parts_of_rows AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_totals AS one))),
 numbered AS NOT MATERIALIZED (
-    SELECT unranked.*, part FROM unranked JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk
+    SELECT unranked.*, part FROM unranked LEFT JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk AND unranked.segment_0 IS NOT DISTINCT FROM parts_of_rows.segment_0 AND unranked.segment_1 IS NOT DISTINCT FROM parts_of_rows.segment_1
 ),
 row_values AS NOT MATERIALIZED (
     SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, w, part,
@@ -541,29 +545,29 @@ row_values AS NOT MATERIALIZED (
                     )
                     WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
                 )
-                JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
+                LEFT JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
             )
             WINDOW from_below AS (PARTITION BY part ORDER BY s ASC)
         )
-        JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
+        LEFT JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
     )
 ),
 ranked AS NOT MATERIALIZED (
-    SELECT * EXCLUDE (part) FROM row_values JOIN (SELECT chunk, part FROM parts_of_rows) USING (part)
+    SELECT * EXCLUDE (part) FROM row_values LEFT JOIN (SELECT chunk, segment_0, segment_1, part FROM parts_of_rows) USING (part)
 ),
 observations AS MATERIALIZED (SELECT * FROM ranked),
 cells AS MATERIALIZED (
-    SELECT chunk, y, p, scored, count(*) AS n,
+    SELECT chunk, segment_0, segment_1, y, p, scored, count(*) AS n,
         coalesce(sum(w * log_loss_term) / nullif(sum(w), 0), 0 * min(log_loss_term)) AS log_loss_term,
         coalesce(sum(w * brier_score_term) / nullif(sum(w), 0), 0 * min(brier_score_term)) AS brier_score_term,
         coalesce(sum(w * roc_auc_row) / nullif(sum(w), 0), 0 * min(roc_auc_row)) AS roc_auc_row,
         coalesce(sum(w * average_precision_row) / nullif(sum(w), 0), 0 * min(average_precision_row)) AS average_precision_row,
         sum(w * w) AS w2, fsum(w) AS w
     FROM observations
-    GROUP BY chunk, y, p, scored
+    GROUP BY chunk, segment_0, segment_1, y, p, scored
 ),
 sums AS MATERIALIZED (
-    SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
+    SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         fsum(w * roc_auc_row) AS sum_1,
         fsum(CASE WHEN (y + scored) IS NOT NULL THEN w END) AS sum_2,
@@ -587,7 +591,7 @@ sums AS MATERIALIZED (
         fsum(w * (brier_score_term)) AS sum_20,
         fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_21
     FROM cells
-    GROUP BY cells.chunk
+    GROUP BY cells.chunk, cells.segment_0, cells.segment_1
 ),
 chunks AS (
     SELECT sums.*,
@@ -606,34 +610,37 @@ chunks AS (
         CAST((sum_20 / nullif(sum_2, 0)) AS DOUBLE) AS value_12
     FROM sums
 )
-SELECT chunk AS part, position, id AS identifier,
+SELECT segment_0, segment_1, position, id AS identifier,
     CASE WHEN isfinite(instances.value_0) THEN CAST(roc_auc_row AS DOUBLE) END AS roc_auc_contribution,
     CASE WHEN isfinite(instances.value_1) THEN CAST(w * average_precision_row AS DOUBLE) END AS average_precision_contribution,
     CASE WHEN isfinite(instances.value_2) THEN CAST(((y * p) + ((1 - y) * (1 - p))) AS DOUBLE) END AS accuracy_contribution,
-    CASE WHEN isfinite(instances.value_3) THEN CAST((CASE WHEN sum_9 = 0 THEN 0 * ((y * p)) ELSE ((y * p)) / nullif(((y * p) + ((1 - y) * p)), 0) END) AS DOUBLE) END AS precision_contribution,
-    CASE WHEN isfinite(instances.value_4) THEN CAST((CASE WHEN sum_10 = 0 THEN 0 * ((y * p)) ELSE ((y * p)) / nullif(((y * p) + (y * (1 - p))), 0) END) AS DOUBLE) END AS recall_contribution,
-    CASE WHEN isfinite(instances.value_5) THEN CAST((CASE WHEN sum_12 = 0 THEN 0 * (((1 - y) * (1 - p))) ELSE (((1 - y) * (1 - p))) / nullif((((1 - y) * (1 - p)) + ((1 - y) * p)), 0) END) AS DOUBLE) END AS specificity_contribution,
-    CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_14 = 0 THEN 0 * (2 * (y * p)) ELSE (2 * (y * p)) / nullif((2 * (y * p) + ((1 - y) * p) + (y * (1 - p))), 0) END) AS DOUBLE) END AS f1_contribution,
+    CASE WHEN isfinite(instances.value_3) THEN CAST((((y * p)) / nullif(((y * p) + ((1 - y) * p)), 0)) AS DOUBLE) END AS precision_contribution,
+    CASE WHEN isfinite(instances.value_4) THEN CAST((((y * p)) / nullif(((y * p) + (y * (1 - p))), 0)) AS DOUBLE) END AS recall_contribution,
+    CASE WHEN isfinite(instances.value_5) THEN CAST(((((1 - y) * (1 - p))) / nullif((((1 - y) * (1 - p)) + ((1 - y) * p)), 0)) AS DOUBLE) END AS specificity_contribution,
+    CASE WHEN isfinite(instances.value_6) THEN CAST(((2 * (y * p)) / nullif((2 * (y * p) + ((1 - y) * p) + (y * (1 - p))), 0)) AS DOUBLE) END AS f1_contribution,
     CASE WHEN isfinite(instances.value_7) THEN CAST((w * (y * p)) AS DOUBLE) END AS true_positive_contribution,
     CASE WHEN isfinite(instances.value_8) THEN CAST((w * ((1 - y) * (1 - p))) AS DOUBLE) END AS true_negative_contribution,
     CASE WHEN isfinite(instances.value_9) THEN CAST((w * ((1 - y) * p)) AS DOUBLE) END AS false_positive_contribution,
     CASE WHEN isfinite(instances.value_10) THEN CAST((w * (y * (1 - p))) AS DOUBLE) END AS false_negative_contribution,
     CASE WHEN isfinite(instances.value_11) THEN CAST((log_loss_term) AS DOUBLE) END AS log_loss_contribution,
     CASE WHEN isfinite(instances.value_12) THEN CAST((brier_score_term) AS DOUBLE) END AS brier_score_contribution
-FROM (SELECT * FROM observations JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) USING (chunk)) AS instances;
+FROM (
+    SELECT observations.*, chunks.* EXCLUDE (chunk, segment_0, segment_1)
+    FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
+) AS instances;
 
 CREATE OR REPLACE MACRO apportion_regression_metrics(apportion_table) AS TABLE
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
 observations AS NOT MATERIALIZED (SELECT * FROM apportion_source),
 centres AS (
-    SELECT chunk,
+    SELECT chunk, segment_0, segment_1,
         least(greatest(avg(((y) + 0 * (y - p))), min(((y) + 0 * (y - p)))), max(((y) + 0 * (y - p)))) AS centre_0,
         least(greatest(avg((y - p)), min((y - p))), max((y - p))) AS centre_1
     FROM observations
-    GROUP BY chunk
+    GROUP BY chunk, segment_0, segment_1
 ),
 sums AS MATERIALIZED (
-    SELECT observations.chunk, count(*) AS n_rows,
+    SELECT observations.chunk, observations.segment_0, observations.segment_1, count(*) AS n_rows,
         any_value(centres.centre_0) AS centre_0,
         any_value(centres.centre_1) AS centre_1,
         count((y - p)) AS sum_0,
@@ -646,8 +653,8 @@ sums AS MATERIALIZED (
         CAST(sum(((y - p) - centre_1)) AS DOUBLE) AS sum_7,
         CAST(sum(((y - p) - centre_1) * ((y - p) - centre_1)) AS DOUBLE) AS sum_8
     FROM observations
-    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk = centres.chunk
-    GROUP BY observations.chunk
+    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk = centres.chunk AND observations.segment_0 IS NOT DISTINCT FROM centres.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM centres.segment_1
+    GROUP BY observations.chunk, observations.segment_0, observations.segment_1
 ),
 chunks AS (
     SELECT sums.*,
@@ -661,7 +668,7 @@ chunks AS (
         CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite((sum_8 - sum_7 * sum_7 / sum_0) + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - (sum_8 - sum_7 * sum_7 / sum_0) / (sum_6 - sum_5 * sum_5 / sum_0) WHEN (sum_8 - sum_7 * sum_7 / sum_0) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
     FROM sums
 )
-SELECT chunk AS part, unnest(range(8)) AS place,
+SELECT segment_0, segment_1, unnest(range(8)) AS place,
     unnest(['mae', 'mape', 'mse', 'msle', 'rmse', 'rmsle', 'r2', 'explained_variance']) AS metric,
     unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7)]) AS value,
     CAST(sum_0 AS BIGINT) AS rows_used
@@ -671,14 +678,14 @@ CREATE OR REPLACE MACRO apportion_regression_metrics_weighted(apportion_table) A
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
 observations AS NOT MATERIALIZED (SELECT * FROM apportion_source),
 centres AS (
-    SELECT chunk,
+    SELECT chunk, segment_0, segment_1,
         least(greatest(avg(((y) + 0 * (y - p))), min(((y) + 0 * (y - p)))), max(((y) + 0 * (y - p)))) AS centre_0,
         least(greatest(avg((y - p)), min((y - p))), max((y - p))) AS centre_1
     FROM observations WHERE w > 0
-    GROUP BY chunk
+    GROUP BY chunk, segment_0, segment_1
 ),
 sums AS MATERIALIZED (
-    SELECT observations.chunk, count(*) AS n_rows,
+    SELECT observations.chunk, observations.segment_0, observations.segment_1, count(*) AS n_rows,
         any_value(centres.centre_0) AS centre_0,
         any_value(centres.centre_1) AS centre_1,
         count((y - p)) AS sum_0,
@@ -693,8 +700,8 @@ sums AS MATERIALIZED (
         CAST(sum(w * ((y - p) - centre_1) * ((y - p) - centre_1)) AS DOUBLE) AS sum_9,
         fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_10
     FROM observations
-    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk = centres.chunk
-    GROUP BY observations.chunk
+    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk = centres.chunk AND observations.segment_0 IS NOT DISTINCT FROM centres.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM centres.segment_1
+    GROUP BY observations.chunk, observations.segment_0, observations.segment_1
 ),
 chunks AS (
     SELECT sums.*,
@@ -708,7 +715,7 @@ chunks AS (
         CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite((sum_9 - sum_8 * sum_8 / sum_2) + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - (sum_9 - sum_8 * sum_8 / sum_2) / (sum_7 - sum_6 * sum_6 / sum_2) WHEN (sum_9 - sum_8 * sum_8 / sum_2) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
     FROM sums
 )
-SELECT chunk AS part, unnest(range(8)) AS place,
+SELECT segment_0, segment_1, unnest(range(8)) AS place,
     unnest(['mae', 'mape', 'mse', 'msle', 'rmse', 'rmsle', 'r2', 'explained_variance']) AS metric,
     unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7)]) AS value,
     CAST(sum_0 AS BIGINT) AS rows_used
@@ -718,14 +725,14 @@ CREATE OR REPLACE MACRO apportion_regression_contributions(apportion_table) AS T
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
 observations AS NOT MATERIALIZED (SELECT * FROM apportion_source),
 centres AS (
-    SELECT chunk,
+    SELECT chunk, segment_0, segment_1,
         least(greatest(avg(((y) + 0 * (y - p))), min(((y) + 0 * (y - p)))), max(((y) + 0 * (y - p)))) AS centre_0,
         least(greatest(avg((y - p)), min((y - p))), max((y - p))) AS centre_1
     FROM observations
-    GROUP BY chunk
+    GROUP BY chunk, segment_0, segment_1
 ),
 sums AS MATERIALIZED (
-    SELECT observations.chunk, count(*) AS n_rows,
+    SELECT observations.chunk, observations.segment_0, observations.segment_1, count(*) AS n_rows,
         any_value(centres.centre_0) AS centre_0,
         any_value(centres.centre_1) AS centre_1,
         count((y - p)) AS sum_0,
@@ -738,8 +745,8 @@ sums AS MATERIALIZED (
         CAST(sum(((y - p) - centre_1)) AS DOUBLE) AS sum_7,
         CAST(sum(((y - p) - centre_1) * ((y - p) - centre_1)) AS DOUBLE) AS sum_8
     FROM observations
-    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk = centres.chunk
-    GROUP BY observations.chunk
+    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk = centres.chunk AND observations.segment_0 IS NOT DISTINCT FROM centres.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM centres.segment_1
+    GROUP BY observations.chunk, observations.segment_0, observations.segment_1
 ),
 chunks AS (
     SELECT sums.*,
@@ -753,7 +760,7 @@ chunks AS (
         CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite((sum_8 - sum_7 * sum_7 / sum_0) + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - (sum_8 - sum_7 * sum_7 / sum_0) / (sum_6 - sum_5 * sum_5 / sum_0) WHEN (sum_8 - sum_7 * sum_7 / sum_0) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
     FROM sums
 )
-SELECT chunk AS part, position, id AS identifier,
+SELECT segment_0, segment_1, position, id AS identifier,
     CASE WHEN isfinite(instances.value_0) THEN CAST((abs(y - p)) AS DOUBLE) END AS mae_contribution,
     CASE WHEN isfinite(instances.value_1) THEN CAST((abs(y - p) / greatest(abs(y), 2.220446049250313e-16)) AS DOUBLE) END AS mape_contribution,
     CASE WHEN isfinite(instances.value_2) THEN CAST(((y - p) * (y - p)) AS DOUBLE) END AS mse_contribution,
@@ -762,20 +769,23 @@ SELECT chunk AS part, position, id AS identifier,
     CASE WHEN isfinite(instances.value_5) THEN CAST(((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p))) AS DOUBLE) END AS rmsle_contribution,
     CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - ((y - p) * (y - p)) * sum_0 / (sum_6 - sum_5 * sum_5 / sum_0) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite(sum_3 + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - sum_3 / (sum_6 - sum_5 * sum_5 / sum_0) WHEN sum_3 > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS r2_contribution,
     CASE WHEN isfinite(instances.value_7) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - ((((y - p) - centre_1) - sum_7 / sum_0) * (((y - p) - centre_1) - sum_7 / sum_0)) * sum_0 / (sum_6 - sum_5 * sum_5 / sum_0) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite((sum_8 - sum_7 * sum_7 / sum_0) + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - (sum_8 - sum_7 * sum_7 / sum_0) / (sum_6 - sum_5 * sum_5 / sum_0) WHEN (sum_8 - sum_7 * sum_7 / sum_0) > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS explained_variance_contribution
-FROM (SELECT * FROM observations JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) USING (chunk)) AS instances;
+FROM (
+    SELECT observations.*, chunks.* EXCLUDE (chunk, segment_0, segment_1)
+    FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
+) AS instances;
 
 CREATE OR REPLACE MACRO apportion_regression_contributions_weighted(apportion_table) AS TABLE
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
 observations AS NOT MATERIALIZED (SELECT * FROM apportion_source),
 centres AS (
-    SELECT chunk,
+    SELECT chunk, segment_0, segment_1,
         least(greatest(avg(((y) + 0 * (y - p))), min(((y) + 0 * (y - p)))), max(((y) + 0 * (y - p)))) AS centre_0,
         least(greatest(avg((y - p)), min((y - p))), max((y - p))) AS centre_1
     FROM observations WHERE w > 0
-    GROUP BY chunk
+    GROUP BY chunk, segment_0, segment_1
 ),
 sums AS MATERIALIZED (
-    SELECT observations.chunk, count(*) AS n_rows,
+    SELECT observations.chunk, observations.segment_0, observations.segment_1, count(*) AS n_rows,
         any_value(centres.centre_0) AS centre_0,
         any_value(centres.centre_1) AS centre_1,
         count((y - p)) AS sum_0,
@@ -790,8 +800,8 @@ sums AS MATERIALIZED (
         CAST(sum(w * ((y - p) - centre_1) * ((y - p) - centre_1)) AS DOUBLE) AS sum_9,
         fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_10
     FROM observations
-    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk = centres.chunk
-    GROUP BY observations.chunk
+    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk = centres.chunk AND observations.segment_0 IS NOT DISTINCT FROM centres.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM centres.segment_1
+    GROUP BY observations.chunk, observations.segment_0, observations.segment_1
 ),
 chunks AS (
     SELECT sums.*,
@@ -805,7 +815,7 @@ chunks AS (
         CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite((sum_9 - sum_8 * sum_8 / sum_2) + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - (sum_9 - sum_8 * sum_8 / sum_2) / (sum_7 - sum_6 * sum_6 / sum_2) WHEN (sum_9 - sum_8 * sum_8 / sum_2) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
     FROM sums
 )
-SELECT chunk AS part, position, id AS identifier,
+SELECT segment_0, segment_1, position, id AS identifier,
     CASE WHEN isfinite(instances.value_0) THEN CAST((abs(y - p)) AS DOUBLE) END AS mae_contribution,
     CASE WHEN isfinite(instances.value_1) THEN CAST((abs(y - p) / greatest(abs(y), 2.220446049250313e-16)) AS DOUBLE) END AS mape_contribution,
     CASE WHEN isfinite(instances.value_2) THEN CAST(((y - p) * (y - p)) AS DOUBLE) END AS mse_contribution,
@@ -814,7 +824,10 @@ SELECT chunk AS part, position, id AS identifier,
     CASE WHEN isfinite(instances.value_5) THEN CAST(((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p))) AS DOUBLE) END AS rmsle_contribution,
     CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - ((y - p) * (y - p)) * sum_2 / (sum_7 - sum_6 * sum_6 / sum_2) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite(sum_4 + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - sum_4 / (sum_7 - sum_6 * sum_6 / sum_2) WHEN sum_4 > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS r2_contribution,
     CASE WHEN isfinite(instances.value_7) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - ((((y - p) - centre_1) - sum_8 / sum_2) * (((y - p) - centre_1) - sum_8 / sum_2)) * sum_2 / (sum_7 - sum_6 * sum_6 / sum_2) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite((sum_9 - sum_8 * sum_8 / sum_2) + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - (sum_9 - sum_8 * sum_8 / sum_2) / (sum_7 - sum_6 * sum_6 / sum_2) WHEN (sum_9 - sum_8 * sum_8 / sum_2) > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS explained_variance_contribution
-FROM (SELECT * FROM observations JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) USING (chunk)) AS instances;
+FROM (
+    SELECT observations.*, chunks.* EXCLUDE (chunk, segment_0, segment_1)
+    FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
+) AS instances;
 
 CREATE OR REPLACE MACRO apportion_multiclass_metrics(apportion_table) AS TABLE
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
@@ -827,15 +840,15 @@ derived AS NOT MATERIALIZED (
 ),
 observations AS NOT MATERIALIZED (SELECT * FROM derived),
 cells AS MATERIALIZED (
-    SELECT chunk, y, p, scored, count(*) AS n,
+    SELECT chunk, segment_0, segment_1, y, p, scored, count(*) AS n,
         avg(log_loss_term) AS log_loss_term,
         avg(brier_score_term) AS brier_score_term,
         count(*) AS w2, CAST(count(*) AS DOUBLE) AS w
     FROM observations
-    GROUP BY chunk, y, p, scored
+    GROUP BY chunk, segment_0, segment_1, y, p, scored
 ),
 sums AS MATERIALIZED (
-    SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
+    SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_1,
         CAST(sum(CASE WHEN (y + p) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_2,
@@ -851,11 +864,11 @@ sums AS MATERIALIZED (
         CAST(sum(CASE WHEN ((y + scored) + nullif(scored, 0)) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_12,
         fsum(w * (y * nullif(scored, 0))) AS sum_13
     FROM cells
-    GROUP BY cells.chunk
+    GROUP BY cells.chunk, cells.segment_0, cells.segment_1
 ),
-parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, sum_12, sum_13 FROM sums) AS one))),
+parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, segment_0, segment_1, sum_12, sum_13 FROM sums) AS one))),
 rankable AS NOT MATERIALIZED (
-    SELECT observations.*, part FROM observations JOIN parts ON observations.chunk = parts.chunk
+    SELECT observations.*, part FROM observations LEFT JOIN parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
     WHERE scored = 1 AND (y + scored) IS NOT NULL
 ),
 ranks_by_class AS (
@@ -870,17 +883,17 @@ ranks_by_class AS (
         )
         WHERE t = 1
     )
-    JOIN parts USING (part) GROUP BY part
+    LEFT JOIN parts USING (part) GROUP BY part
 ),
 ranks AS (
-    SELECT chunk,
+    SELECT chunk, segment_0, segment_1,
         CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0)) END) = 1 THEN avg((1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0))) END AS roc_auc_0,
         CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (total_average_precision_0 / nullif(positive_0, 0)) END) = 1 THEN avg((total_average_precision_0 / nullif(positive_0, 0))) END AS average_precision_0
     FROM ranks_by_class JOIN parts USING (part)
-    GROUP BY chunk
+    GROUP BY chunk, segment_0, segment_1
 ),
 chunks AS (
-    SELECT sums.*, ranks.* EXCLUDE (chunk),
+    SELECT sums.*, ranks.* EXCLUDE (chunk, segment_0, segment_1),
         CAST((CASE WHEN sum_1 = 0 THEN roc_auc_0 END) AS DOUBLE) AS value_0,
         CAST((CASE WHEN sum_1 = 0 THEN average_precision_0 END) AS DOUBLE) AS value_1,
         CAST((sum_3 / nullif(sum_2, 0)) AS DOUBLE) AS value_2,
@@ -891,9 +904,9 @@ chunks AS (
         CAST((sum_10 / nullif(sum_0, 0)) AS DOUBLE) AS value_7,
         CAST((sum_11 / nullif(sum_0, 0)) AS DOUBLE) AS value_8
     FROM sums
-    LEFT JOIN ranks ON sums.chunk = ranks.chunk
+    LEFT JOIN ranks ON sums.chunk = ranks.chunk AND sums.segment_0 IS NOT DISTINCT FROM ranks.segment_0 AND sums.segment_1 IS NOT DISTINCT FROM ranks.segment_1
 )
-SELECT chunk AS part, unnest(range(9)) AS place,
+SELECT segment_0, segment_1, unnest(range(9)) AS place,
     unnest(['roc_auc', 'average_precision', 'accuracy', 'precision', 'recall', 'specificity', 'f1', 'log_loss', 'brier_score']) AS metric,
     unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7), apportion_finite(value_8)]) AS value,
     unnest([CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT)]) AS rows_used
@@ -910,15 +923,15 @@ derived AS NOT MATERIALIZED (
 ),
 observations AS NOT MATERIALIZED (SELECT * FROM derived),
 cells AS MATERIALIZED (
-    SELECT chunk, y, p, scored, count(*) AS n,
+    SELECT chunk, segment_0, segment_1, y, p, scored, count(*) AS n,
         coalesce(sum(w * log_loss_term) / nullif(sum(w), 0), 0 * min(log_loss_term)) AS log_loss_term,
         coalesce(sum(w * brier_score_term) / nullif(sum(w), 0), 0 * min(brier_score_term)) AS brier_score_term,
         sum(w * w) AS w2, fsum(w) AS w
     FROM observations
-    GROUP BY chunk, y, p, scored
+    GROUP BY chunk, segment_0, segment_1, y, p, scored
 ),
 sums AS MATERIALIZED (
-    SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
+    SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_1,
         CAST(sum(CASE WHEN (y + p) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_2,
@@ -936,11 +949,11 @@ sums AS MATERIALIZED (
         fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_14,
         CAST(sum(CASE WHEN ((y + scored) + nullif(scored, 0)) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_15
     FROM cells
-    GROUP BY cells.chunk
+    GROUP BY cells.chunk, cells.segment_0, cells.segment_1
 ),
-parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, sum_15 FROM sums) AS one))),
+parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, segment_0, segment_1, sum_15 FROM sums) AS one))),
 rankable AS NOT MATERIALIZED (
-    SELECT observations.*, part FROM observations JOIN parts ON observations.chunk = parts.chunk
+    SELECT observations.*, part FROM observations LEFT JOIN parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
     WHERE scored = 1 AND (y + scored) IS NOT NULL
 ),
 ranks_by_class AS (
@@ -961,14 +974,14 @@ ranks_by_class AS (
     GROUP BY part
 ),
 ranks AS (
-    SELECT chunk,
+    SELECT chunk, segment_0, segment_1,
         CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0)) END) = 1 THEN avg((1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0))) END AS roc_auc_0,
         CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (total_average_precision_0 / nullif(positive_0, 0)) END) = 1 THEN avg((total_average_precision_0 / nullif(positive_0, 0))) END AS average_precision_0
     FROM ranks_by_class JOIN parts USING (part)
-    GROUP BY chunk
+    GROUP BY chunk, segment_0, segment_1
 ),
 chunks AS (
-    SELECT sums.*, ranks.* EXCLUDE (chunk),
+    SELECT sums.*, ranks.* EXCLUDE (chunk, segment_0, segment_1),
         CAST((CASE WHEN sum_1 = 0 THEN roc_auc_0 END) AS DOUBLE) AS value_0,
         CAST((CASE WHEN sum_1 = 0 THEN average_precision_0 END) AS DOUBLE) AS value_1,
         CAST((sum_3 / nullif(sum_4, 0)) AS DOUBLE) AS value_2,
@@ -979,9 +992,9 @@ chunks AS (
         CAST((sum_11 / nullif(sum_12, 0)) AS DOUBLE) AS value_7,
         CAST((sum_13 / nullif(sum_12, 0)) AS DOUBLE) AS value_8
     FROM sums
-    LEFT JOIN ranks ON sums.chunk = ranks.chunk
+    LEFT JOIN ranks ON sums.chunk = ranks.chunk AND sums.segment_0 IS NOT DISTINCT FROM ranks.segment_0 AND sums.segment_1 IS NOT DISTINCT FROM ranks.segment_1
 )
-SELECT chunk AS part, unnest(range(9)) AS place,
+SELECT segment_0, segment_1, unnest(range(9)) AS place,
     unnest(['roc_auc', 'average_precision', 'accuracy', 'precision', 'recall', 'specificity', 'f1', 'log_loss', 'brier_score']) AS metric,
     unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7), apportion_finite(value_8)]) AS value,
     unnest([CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT)]) AS rows_used
@@ -998,13 +1011,13 @@ derived AS NOT MATERIALIZED (
 ),
 unranked AS NOT MATERIALIZED (SELECT * FROM derived),
 class_totals AS (
-    SELECT chunk, count(*) AS size,
+    SELECT chunk, segment_0, segment_1, count(*) AS size,
         CAST(sum(CASE WHEN scored = 1 THEN y END) AS DOUBLE) AS positive_0, CAST(sum((1 - CASE WHEN scored = 1 THEN y END)) AS DOUBLE) AS negative_0
-    FROM unranked GROUP BY chunk
+    FROM unranked GROUP BY chunk, segment_0, segment_1
 ),
 parts_of_rows AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_totals AS one))),
 numbered AS NOT MATERIALIZED (
-    SELECT unranked.*, part FROM unranked JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk
+    SELECT unranked.*, part FROM unranked LEFT JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk AND unranked.segment_0 IS NOT DISTINCT FROM parts_of_rows.segment_0 AND unranked.segment_1 IS NOT DISTINCT FROM parts_of_rows.segment_1
 ),
 row_values AS NOT MATERIALIZED (
     SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, part,
@@ -1031,29 +1044,29 @@ row_values AS NOT MATERIALIZED (
                     )
                     WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
                 )
-                JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
+                LEFT JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
             )
             WINDOW from_below AS (PARTITION BY part ORDER BY weight_above DESC)
         )
-        JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
+        LEFT JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
     )
 ),
 ranked AS NOT MATERIALIZED (
-    SELECT * EXCLUDE (part) FROM row_values JOIN (SELECT chunk, part FROM parts_of_rows) USING (part)
+    SELECT * EXCLUDE (part) FROM row_values LEFT JOIN (SELECT chunk, segment_0, segment_1, part FROM parts_of_rows) USING (part)
 ),
 observations AS MATERIALIZED (SELECT * FROM ranked),
 cells AS MATERIALIZED (
-    SELECT chunk, y, p, scored, count(*) AS n,
+    SELECT chunk, segment_0, segment_1, y, p, scored, count(*) AS n,
         avg(log_loss_term) AS log_loss_term,
         avg(brier_score_term) AS brier_score_term,
         avg(roc_auc_row) AS roc_auc_row,
         avg(average_precision_row) AS average_precision_row,
         count(*) AS w2, CAST(count(*) AS DOUBLE) AS w
     FROM observations
-    GROUP BY chunk, y, p, scored
+    GROUP BY chunk, segment_0, segment_1, y, p, scored
 ),
 sums AS MATERIALIZED (
-    SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
+    SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         fsum(w * roc_auc_row) AS sum_1,
         CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_2,
@@ -1069,7 +1082,7 @@ sums AS MATERIALIZED (
         fsum(w * (log_loss_term)) AS sum_12,
         fsum(w * (brier_score_term)) AS sum_13
     FROM cells
-    GROUP BY cells.chunk
+    GROUP BY cells.chunk, cells.segment_0, cells.segment_1
 ),
 chunks AS (
     SELECT sums.*,
@@ -1084,7 +1097,7 @@ chunks AS (
         CAST((sum_13 / nullif(sum_0, 0)) AS DOUBLE) AS value_8
     FROM sums
 )
-SELECT chunk AS part, position, id AS identifier,
+SELECT segment_0, segment_1, position, id AS identifier,
     CASE WHEN isfinite(instances.value_0) THEN CAST(roc_auc_row AS DOUBLE) END AS roc_auc_contribution,
     CASE WHEN isfinite(instances.value_1) THEN CAST(average_precision_row AS DOUBLE) END AS average_precision_contribution,
     CASE WHEN isfinite(instances.value_2) THEN CAST(((y * p)) AS DOUBLE) END AS accuracy_contribution,
@@ -1094,7 +1107,10 @@ SELECT chunk AS part, position, id AS identifier,
     CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_11 = 0 THEN 0 * ((2 * (y * p))) ELSE ((2 * (y * p))) / sum_11 END) AS DOUBLE) END AS f1_contribution,
     CASE WHEN isfinite(instances.value_7) THEN CAST((log_loss_term) AS DOUBLE) END AS log_loss_contribution,
     CASE WHEN isfinite(instances.value_8) THEN CAST((brier_score_term) AS DOUBLE) END AS brier_score_contribution
-FROM (SELECT * FROM observations JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) USING (chunk)) AS instances;
+FROM (
+    SELECT observations.*, chunks.* EXCLUDE (chunk, segment_0, segment_1)
+    FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
+) AS instances;
 
 CREATE OR REPLACE MACRO apportion_multiclass_contributions_weighted(apportion_table) AS TABLE
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
@@ -1107,13 +1123,13 @@ derived AS NOT MATERIALIZED (
 ),
 unranked AS NOT MATERIALIZED (SELECT * FROM derived),
 class_totals AS (
-    SELECT chunk, count(*) AS size,
+    SELECT chunk, segment_0, segment_1, count(*) AS size,
         CAST(sum(w * CASE WHEN scored = 1 THEN y END) AS DOUBLE) AS positive_0, CAST(sum(w * (1 - CASE WHEN scored = 1 THEN y END)) AS DOUBLE) AS negative_0
-    FROM unranked GROUP BY chunk
+    FROM unranked GROUP BY chunk, segment_0, segment_1
 ),
 parts_of_rows AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_totals AS one))),
 numbered AS NOT MATERIALIZED (
-    SELECT unranked.*, part FROM unranked JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk
+    SELECT unranked.*, part FROM unranked LEFT JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk AND unranked.segment_0 IS NOT DISTINCT FROM parts_of_rows.segment_0 AND unranked.segment_1 IS NOT DISTINCT FROM parts_of_rows.segment_1
 ),
 row_values AS NOT MATERIALIZED (
     SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, w, part,
@@ -1140,29 +1156,29 @@ row_values AS NOT MATERIALIZED (
                     )
                     WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
                 )
-                JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
+                LEFT JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
             )
             WINDOW from_below AS (PARTITION BY part ORDER BY s ASC)
         )
-        JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
+        LEFT JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
     )
 ),
 ranked AS NOT MATERIALIZED (
-    SELECT * EXCLUDE (part) FROM row_values JOIN (SELECT chunk, part FROM parts_of_rows) USING (part)
+    SELECT * EXCLUDE (part) FROM row_values LEFT JOIN (SELECT chunk, segment_0, segment_1, part FROM parts_of_rows) USING (part)
 ),
 observations AS MATERIALIZED (SELECT * FROM ranked),
 cells AS MATERIALIZED (
-    SELECT chunk, y, p, scored, count(*) AS n,
+    SELECT chunk, segment_0, segment_1, y, p, scored, count(*) AS n,
         coalesce(sum(w * log_loss_term) / nullif(sum(w), 0), 0 * min(log_loss_term)) AS log_loss_term,
         coalesce(sum(w * brier_score_term) / nullif(sum(w), 0), 0 * min(brier_score_term)) AS brier_score_term,
         coalesce(sum(w * roc_auc_row) / nullif(sum(w), 0), 0 * min(roc_auc_row)) AS roc_auc_row,
         coalesce(sum(w * average_precision_row) / nullif(sum(w), 0), 0 * min(average_precision_row)) AS average_precision_row,
         sum(w * w) AS w2, fsum(w) AS w
     FROM observations
-    GROUP BY chunk, y, p, scored
+    GROUP BY chunk, segment_0, segment_1, y, p, scored
 ),
 sums AS MATERIALIZED (
-    SELECT cells.chunk, CAST(sum(n) AS BIGINT) AS n_rows,
+    SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         fsum(w * roc_auc_row) AS sum_1,
         fsum(CASE WHEN (y + scored) IS NOT NULL THEN w END) AS sum_2,
@@ -1181,7 +1197,7 @@ sums AS MATERIALIZED (
         fsum(w * (brier_score_term)) AS sum_15,
         fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_16
     FROM cells
-    GROUP BY cells.chunk
+    GROUP BY cells.chunk, cells.segment_0, cells.segment_1
 ),
 chunks AS (
     SELECT sums.*,
@@ -1196,7 +1212,7 @@ chunks AS (
         CAST((sum_15 / nullif(sum_2, 0)) AS DOUBLE) AS value_8
     FROM sums
 )
-SELECT chunk AS part, position, id AS identifier,
+SELECT segment_0, segment_1, position, id AS identifier,
     CASE WHEN isfinite(instances.value_0) THEN CAST(roc_auc_row AS DOUBLE) END AS roc_auc_contribution,
     CASE WHEN isfinite(instances.value_1) THEN CAST(w * average_precision_row AS DOUBLE) END AS average_precision_contribution,
     CASE WHEN isfinite(instances.value_2) THEN CAST(((y * p)) AS DOUBLE) END AS accuracy_contribution,
@@ -1206,7 +1222,10 @@ SELECT chunk AS part, position, id AS identifier,
     CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_13 = 0 THEN 0 * (w * (2 * (y * p))) ELSE (w * (2 * (y * p))) / sum_13 END) AS DOUBLE) END AS f1_contribution,
     CASE WHEN isfinite(instances.value_7) THEN CAST((log_loss_term) AS DOUBLE) END AS log_loss_contribution,
     CASE WHEN isfinite(instances.value_8) THEN CAST((brier_score_term) AS DOUBLE) END AS brier_score_contribution
-FROM (SELECT * FROM observations JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) USING (chunk)) AS instances;
+FROM (
+    SELECT observations.*, chunks.* EXCLUDE (chunk, segment_0, segment_1)
+    FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
+) AS instances;
 
 CREATE OR REPLACE MACRO classification_metrics(source, y_true, y_pred, chunk := NULL, segment := NULL, sample_weight := NULL, y_score := NULL, pos_label := NULL) AS TABLE
 WITH apportion_input AS NOT MATERIALIZED (
@@ -1215,34 +1234,25 @@ WITH apportion_input AS NOT MATERIALIZED (
         sample_weight AS apportion_weight, typeof(sample_weight) <> typeof(NULL) AS apportion_weighted
     FROM query_table(source)
 ),
-apportion_census AS (SELECT DISTINCT apportion_chunk, apportion_segment, apportion_true, apportion_predicted FROM apportion_input),
-apportion_parts AS (
-    SELECT *, CAST(row_number() OVER () AS INTEGER) AS apportion_part
-    FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT DISTINCT apportion_chunk, apportion_segment FROM apportion_census) AS one))
-    WHERE (SELECT apportion_two_labels(apportion_true, apportion_predicted, pos_label) FROM apportion_census)
-),
-apportion_numbered AS NOT MATERIALIZED (
-    SELECT apportion_input.*, apportion_part FROM apportion_input LEFT JOIN apportion_parts
-        ON apportion_input.apportion_chunk IS NOT DISTINCT FROM apportion_parts.apportion_chunk
-        AND apportion_input.apportion_segment IS NOT DISTINCT FROM apportion_parts.apportion_segment
-),
+apportion_census AS (SELECT DISTINCT apportion_true, apportion_predicted FROM apportion_input),
 apportion_rows AS NOT MATERIALIZED (
-    SELECT *, apportion_binary(apportion_true, pos_label) AS y, apportion_binary(apportion_predicted, pos_label) AS p, apportion_score AS score_1
-    FROM apportion_numbered
+    SELECT *, 0 AS apportion_class, apportion_binary(apportion_true, pos_label) AS y, apportion_binary(apportion_predicted, pos_label) AS p, apportion_score AS score_1
+    FROM apportion_input
 ),
 apportion_plain_rows AS NOT MATERIALIZED (
-    SELECT apportion_part AS chunk, y, p, score_1
+    SELECT apportion_class AS chunk, apportion_chunk AS segment_0, apportion_segment AS segment_1, y, p, score_1
     FROM apportion_rows WHERE NOT apportion_weighted
 ),
 apportion_weighted_rows AS NOT MATERIALIZED (
-    SELECT apportion_part AS chunk, y, p, score_1, apportion_weight(apportion_weight) AS w
+    SELECT apportion_class AS chunk, apportion_chunk AS segment_0, apportion_segment AS segment_1, y, p, score_1, apportion_weight(apportion_weight) AS w
     FROM apportion_rows WHERE apportion_weighted
 ),
 apportion_found AS (
     FROM apportion_classification_metrics('apportion_plain_rows') UNION ALL FROM apportion_classification_metrics_weighted('apportion_weighted_rows')
 )
-SELECT apportion_chunk AS chunk, apportion_segment AS segment, metric, value, rows_used
-FROM apportion_found JOIN apportion_parts ON part = apportion_part
+SELECT segment_0 AS chunk, segment_1 AS segment, metric, value, rows_used
+FROM apportion_found
+WHERE (SELECT apportion_two_labels(apportion_true, apportion_predicted, pos_label) FROM apportion_census)
 ORDER BY 1 ASC NULLS LAST, 2 ASC NULLS LAST, place ASC;
 
 CREATE OR REPLACE MACRO classification_contributions(source, y_true, y_pred, chunk := NULL, segment := NULL, sample_weight := NULL, id := NULL, y_score := NULL, pos_label := NULL) AS TABLE
@@ -1253,34 +1263,25 @@ WITH apportion_input AS NOT MATERIALIZED (
         sample_weight AS apportion_weight, typeof(sample_weight) <> typeof(NULL) AS apportion_weighted
     FROM query_table(source)
 ),
-apportion_census AS (SELECT DISTINCT apportion_chunk, apportion_segment, apportion_true, apportion_predicted FROM apportion_input),
-apportion_parts AS (
-    SELECT *, CAST(row_number() OVER () AS INTEGER) AS apportion_part
-    FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT DISTINCT apportion_chunk, apportion_segment FROM apportion_census) AS one))
-    WHERE (SELECT apportion_two_labels(apportion_true, apportion_predicted, pos_label) FROM apportion_census)
-),
-apportion_numbered AS NOT MATERIALIZED (
-    SELECT apportion_input.*, apportion_part FROM apportion_input LEFT JOIN apportion_parts
-        ON apportion_input.apportion_chunk IS NOT DISTINCT FROM apportion_parts.apportion_chunk
-        AND apportion_input.apportion_segment IS NOT DISTINCT FROM apportion_parts.apportion_segment
-),
+apportion_census AS (SELECT DISTINCT apportion_true, apportion_predicted FROM apportion_input),
 apportion_rows AS NOT MATERIALIZED (
-    SELECT *, apportion_binary(apportion_true, pos_label) AS y, apportion_binary(apportion_predicted, pos_label) AS p, apportion_score AS score_1
-    FROM apportion_numbered
+    SELECT *, 0 AS apportion_class, apportion_binary(apportion_true, pos_label) AS y, apportion_binary(apportion_predicted, pos_label) AS p, apportion_score AS score_1
+    FROM apportion_input
 ),
 apportion_plain_rows AS NOT MATERIALIZED (
-    SELECT apportion_part AS chunk, y, p, score_1, apportion_id AS id, apportion_position AS position
+    SELECT apportion_class AS chunk, apportion_chunk AS segment_0, apportion_segment AS segment_1, y, p, score_1, apportion_id AS id, apportion_position AS position
     FROM apportion_rows WHERE NOT apportion_weighted
 ),
 apportion_weighted_rows AS NOT MATERIALIZED (
-    SELECT apportion_part AS chunk, y, p, score_1, apportion_id AS id, apportion_position AS position, apportion_weight(apportion_weight) AS w
+    SELECT apportion_class AS chunk, apportion_chunk AS segment_0, apportion_segment AS segment_1, y, p, score_1, apportion_id AS id, apportion_position AS position, apportion_weight(apportion_weight) AS w
     FROM apportion_rows WHERE apportion_weighted
 ),
 apportion_found AS (
     FROM apportion_classification_contributions('apportion_plain_rows') UNION ALL FROM apportion_classification_contributions_weighted('apportion_weighted_rows')
 )
-SELECT identifier AS id, position AS row_index, apportion_chunk AS chunk, apportion_segment AS segment, roc_auc_contribution, average_precision_contribution, accuracy_contribution, precision_contribution, recall_contribution, specificity_contribution, f1_contribution, true_positive_contribution, true_negative_contribution, false_positive_contribution, false_negative_contribution, log_loss_contribution, brier_score_contribution
-FROM apportion_found JOIN apportion_parts ON part = apportion_part;
+SELECT identifier AS id, position AS row_index, segment_0 AS chunk, segment_1 AS segment, roc_auc_contribution, average_precision_contribution, accuracy_contribution, precision_contribution, recall_contribution, specificity_contribution, f1_contribution, true_positive_contribution, true_negative_contribution, false_positive_contribution, false_negative_contribution, log_loss_contribution, brier_score_contribution
+FROM apportion_found
+WHERE (SELECT apportion_two_labels(apportion_true, apportion_predicted, pos_label) FROM apportion_census);
 
 CREATE OR REPLACE MACRO regression_metrics(source, y_true, y_pred, chunk := NULL, segment := NULL, sample_weight := NULL) AS TABLE
 WITH apportion_input AS NOT MATERIALIZED (
@@ -1289,22 +1290,20 @@ WITH apportion_input AS NOT MATERIALIZED (
     FROM query_table(source)
 ),
 apportion_rows AS NOT MATERIALIZED (
-    SELECT *, {'of_chunk': apportion_chunk, 'of_segment': apportion_segment} AS apportion_part,
-        apportion_number(apportion_true) AS y, apportion_number(apportion_predicted) AS p
-    FROM apportion_input
+    SELECT *, 0 AS apportion_class, apportion_number(apportion_true) AS y, apportion_number(apportion_predicted) AS p FROM apportion_input
 ),
 apportion_plain_rows AS NOT MATERIALIZED (
-    SELECT apportion_part AS chunk, y, p
+    SELECT apportion_class AS chunk, apportion_chunk AS segment_0, apportion_segment AS segment_1, y, p
     FROM apportion_rows WHERE NOT apportion_weighted
 ),
 apportion_weighted_rows AS NOT MATERIALIZED (
-    SELECT apportion_part AS chunk, y, p, apportion_weight(apportion_weight) AS w
+    SELECT apportion_class AS chunk, apportion_chunk AS segment_0, apportion_segment AS segment_1, y, p, apportion_weight(apportion_weight) AS w
     FROM apportion_rows WHERE apportion_weighted
 ),
 apportion_found AS (
     FROM apportion_regression_metrics('apportion_plain_rows') UNION ALL FROM apportion_regression_metrics_weighted('apportion_weighted_rows')
 )
-SELECT part.of_chunk AS chunk, part.of_segment AS segment, metric, value, rows_used
+SELECT segment_0 AS chunk, segment_1 AS segment, metric, value, rows_used
 FROM apportion_found
 ORDER BY 1 ASC NULLS LAST, 2 ASC NULLS LAST, place ASC;
 
@@ -1316,22 +1315,20 @@ WITH apportion_input AS NOT MATERIALIZED (
     FROM query_table(source)
 ),
 apportion_rows AS NOT MATERIALIZED (
-    SELECT *, {'of_chunk': apportion_chunk, 'of_segment': apportion_segment} AS apportion_part,
-        apportion_number(apportion_true) AS y, apportion_number(apportion_predicted) AS p
-    FROM apportion_input
+    SELECT *, 0 AS apportion_class, apportion_number(apportion_true) AS y, apportion_number(apportion_predicted) AS p FROM apportion_input
 ),
 apportion_plain_rows AS NOT MATERIALIZED (
-    SELECT apportion_part AS chunk, y, p, apportion_id AS id, apportion_position AS position
+    SELECT apportion_class AS chunk, apportion_chunk AS segment_0, apportion_segment AS segment_1, y, p, apportion_id AS id, apportion_position AS position
     FROM apportion_rows WHERE NOT apportion_weighted
 ),
 apportion_weighted_rows AS NOT MATERIALIZED (
-    SELECT apportion_part AS chunk, y, p, apportion_id AS id, apportion_position AS position, apportion_weight(apportion_weight) AS w
+    SELECT apportion_class AS chunk, apportion_chunk AS segment_0, apportion_segment AS segment_1, y, p, apportion_id AS id, apportion_position AS position, apportion_weight(apportion_weight) AS w
     FROM apportion_rows WHERE apportion_weighted
 ),
 apportion_found AS (
     FROM apportion_regression_contributions('apportion_plain_rows') UNION ALL FROM apportion_regression_contributions_weighted('apportion_weighted_rows')
 )
-SELECT identifier AS id, position AS row_index, part.of_chunk AS chunk, part.of_segment AS segment, mae_contribution, mape_contribution, mse_contribution, msle_contribution, rmse_contribution, rmsle_contribution, r2_contribution, explained_variance_contribution
+SELECT identifier AS id, position AS row_index, segment_0 AS chunk, segment_1 AS segment, mae_contribution, mape_contribution, mse_contribution, msle_contribution, rmse_contribution, rmsle_contribution, r2_contribution, explained_variance_contribution
 FROM apportion_found;
 
 CREATE OR REPLACE MACRO multiclass_metrics(source, y_true, y_pred, chunk := NULL, segment := NULL, sample_weight := NULL, classes := NULL, y_scores := NULL) AS TABLE
@@ -1341,67 +1338,63 @@ WITH apportion_input AS NOT MATERIALIZED (
         sample_weight AS apportion_weight, typeof(sample_weight) <> typeof(NULL) AS apportion_weighted
     FROM query_table(source)
 ),
-apportion_census AS (SELECT DISTINCT apportion_chunk, apportion_segment, apportion_true, apportion_predicted FROM apportion_input),
-apportion_classes AS (
+apportion_census AS (SELECT DISTINCT apportion_true, apportion_predicted FROM apportion_input),
+apportion_classes AS MATERIALIZED (
     SELECT coalesce(list_transform(classes, lambda one: apportion_label(one)), list_sort(list_distinct(found))) AS known,
         list_filter(found, lambda one: one IS NOT NULL AND NOT list_contains(known, one)) AS strays
     FROM (SELECT list(DISTINCT apportion_label(apportion_true)) || list(DISTINCT apportion_label(apportion_predicted)) AS found FROM apportion_census)
     WHERE CASE WHEN len(strays) > 0 THEN error('apportion: The label ' || strays[1] || ' is not among the classes. Add it, or correct it.')
         WHEN list_unique(known) < len(known) THEN error('apportion: classes names a class twice.') ELSE true END
 ),
-apportion_parts AS (
-    SELECT *, CAST(row_number() OVER () AS INTEGER) AS apportion_part
-    FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT DISTINCT apportion_chunk, apportion_segment FROM apportion_census) AS one))
-),
-apportion_numbered AS NOT MATERIALIZED (
-    SELECT apportion_input.*, apportion_part FROM apportion_input LEFT JOIN apportion_parts
-        ON apportion_input.apportion_chunk IS NOT DISTINCT FROM apportion_parts.apportion_chunk
-        AND apportion_input.apportion_segment IS NOT DISTINCT FROM apportion_parts.apportion_segment
-),
 apportion_coded AS NOT MATERIALIZED (
-    SELECT apportion_numbered.*, len(known) AS class_count,
+    SELECT apportion_input.*, len(known) AS class_count,
         list_position(known, apportion_label(apportion_true)) AS true_class, list_position(known, apportion_label(apportion_predicted)) AS predicted_class,
         CASE WHEN len(apportion_score) <> len(known) OR (apportion_score IS NOT NULL AND classes IS NULL)
             THEN error('apportion: y_scores must have one score for each of the classes, in their order.')
             ELSE apportion_number(list_sum(apportion_score)) IS NOT NULL AND list_count(apportion_score) = len(known) END AS has_scores
-    FROM apportion_numbered CROSS JOIN apportion_classes
+    FROM apportion_input CROSS JOIN apportion_classes
 ),
 apportion_rows AS NOT MATERIALIZED (
-    SELECT * REPLACE (CAST(apportion_part * class_count + class - 1 AS INTEGER) AS apportion_part),
-        CAST(true_class = class AS SMALLINT) AS y, CAST(predicted_class = class AS SMALLINT) AS p, CASE WHEN has_scores THEN class_score END AS score_1
-    FROM (SELECT * EXCLUDE (apportion_score), unnest(range(1, class_count + 1)) AS class, unnest(apportion_score) AS class_score FROM apportion_coded)
+    SELECT *, CAST(true_class = apportion_class AS SMALLINT) AS y, CAST(predicted_class = apportion_class AS SMALLINT) AS p, CASE WHEN has_scores THEN class_score END AS score_1
+    FROM (SELECT * EXCLUDE (apportion_score), unnest(range(1, class_count + 1)) AS apportion_class, unnest(apportion_score) AS class_score FROM apportion_coded)
 ),
 apportion_plain_rows AS NOT MATERIALIZED (
-    SELECT apportion_part AS chunk, y, p, score_1
+    SELECT apportion_class AS chunk, apportion_chunk AS segment_0, apportion_segment AS segment_1, y, p, score_1
     FROM apportion_rows WHERE NOT apportion_weighted
 ),
 apportion_weighted_rows AS NOT MATERIALIZED (
-    SELECT apportion_part AS chunk, y, p, score_1, apportion_weight(apportion_weight) AS w
+    SELECT apportion_class AS chunk, apportion_chunk AS segment_0, apportion_segment AS segment_1, y, p, score_1, apportion_weight(apportion_weight) AS w
     FROM apportion_rows WHERE apportion_weighted
 ),
 apportion_found AS (
     FROM apportion_multiclass_metrics('apportion_plain_rows') UNION ALL FROM apportion_multiclass_metrics_weighted('apportion_weighted_rows')
 ),
 apportion_combined AS (
-    SELECT part // len(known) AS part, place, metric,
+    SELECT segment_0, segment_1, place, metric,
         CASE WHEN count(value) < count(*) THEN NULL
             WHEN metric IN ['accuracy', 'log_loss', 'brier_score'] THEN sum(value)
             ELSE avg(value) END AS value,
         max(rows_used) AS rows_used
-    FROM apportion_found CROSS JOIN apportion_classes GROUP BY 1, 2, 3
+    FROM apportion_found GROUP BY 1, 2, 3, 4
     UNION ALL
-    SELECT apportion_part, 100 + true_class * len(known) + predicted_class, 'true_' || known[true_class] || '_pred_' || known[predicted_class],
-        coalesce(weight, 0), CAST(coalesce(sum(n) OVER (PARTITION BY apportion_part), 0) AS BIGINT)
-    FROM apportion_parts CROSS JOIN apportion_classes
-    CROSS JOIN (SELECT unnest(range(1, len(known) + 1)) AS true_class FROM apportion_classes)
-    CROSS JOIN (SELECT unnest(range(1, len(known) + 1)) AS predicted_class FROM apportion_classes)
-    LEFT JOIN (
-        SELECT apportion_part, true_class, predicted_class, count(*) AS n, fsum(coalesce(CAST(apportion_weight AS DOUBLE), 1)) AS weight
-        FROM apportion_coded GROUP BY ALL
-    ) USING (apportion_part, true_class, predicted_class)
+    SELECT apportion_chunk, apportion_segment, 100 + true_class * len(known) + predicted_class, 'true_' || known[true_class] || '_pred_' || known[predicted_class],
+        weight, CAST(sum(n) OVER (PARTITION BY apportion_chunk, apportion_segment) AS BIGINT)
+    FROM (
+        SELECT apportion_chunk, apportion_segment, true_class, predicted_class, sum(n) AS n, fsum(weight) AS weight
+        FROM (
+            SELECT apportion_chunk, apportion_segment, true_class, predicted_class, count(*) AS n, fsum(coalesce(CAST(apportion_weight AS DOUBLE), 1)) AS weight
+            FROM apportion_coded WHERE true_class + predicted_class IS NOT NULL GROUP BY ALL
+            UNION ALL
+            SELECT *, 0, 0 FROM (SELECT DISTINCT segment_0, segment_1 FROM apportion_found)
+            CROSS JOIN (SELECT unnest(range(1, len(known) + 1)) FROM apportion_classes) AS truths
+            CROSS JOIN (SELECT unnest(range(1, len(known) + 1)) FROM apportion_classes) AS predictions
+        )
+        GROUP BY ALL
+    )
+    CROSS JOIN apportion_classes
 )
-SELECT apportion_chunk AS chunk, apportion_segment AS segment, metric, value, rows_used
-FROM apportion_combined JOIN apportion_parts ON part = apportion_part
+SELECT segment_0 AS chunk, segment_1 AS segment, metric, value, rows_used
+FROM apportion_combined
 ORDER BY 1 ASC NULLS LAST, 2 ASC NULLS LAST, place ASC;
 
 CREATE OR REPLACE MACRO multiclass_contributions(source, y_true, y_pred, chunk := NULL, segment := NULL, sample_weight := NULL, id := NULL, classes := NULL, y_scores := NULL) AS TABLE
@@ -1412,49 +1405,39 @@ WITH apportion_input AS NOT MATERIALIZED (
         sample_weight AS apportion_weight, typeof(sample_weight) <> typeof(NULL) AS apportion_weighted
     FROM query_table(source)
 ),
-apportion_census AS (SELECT DISTINCT apportion_chunk, apportion_segment, apportion_true, apportion_predicted FROM apportion_input),
-apportion_classes AS (
+apportion_census AS (SELECT DISTINCT apportion_true, apportion_predicted FROM apportion_input),
+apportion_classes AS MATERIALIZED (
     SELECT coalesce(list_transform(classes, lambda one: apportion_label(one)), list_sort(list_distinct(found))) AS known,
         list_filter(found, lambda one: one IS NOT NULL AND NOT list_contains(known, one)) AS strays
     FROM (SELECT list(DISTINCT apportion_label(apportion_true)) || list(DISTINCT apportion_label(apportion_predicted)) AS found FROM apportion_census)
     WHERE CASE WHEN len(strays) > 0 THEN error('apportion: The label ' || strays[1] || ' is not among the classes. Add it, or correct it.')
         WHEN list_unique(known) < len(known) THEN error('apportion: classes names a class twice.') ELSE true END
 ),
-apportion_parts AS (
-    SELECT *, CAST(row_number() OVER () AS INTEGER) AS apportion_part
-    FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT DISTINCT apportion_chunk, apportion_segment FROM apportion_census) AS one))
-),
-apportion_numbered AS NOT MATERIALIZED (
-    SELECT apportion_input.*, apportion_part FROM apportion_input LEFT JOIN apportion_parts
-        ON apportion_input.apportion_chunk IS NOT DISTINCT FROM apportion_parts.apportion_chunk
-        AND apportion_input.apportion_segment IS NOT DISTINCT FROM apportion_parts.apportion_segment
-),
 apportion_coded AS NOT MATERIALIZED (
-    SELECT apportion_numbered.*, len(known) AS class_count,
+    SELECT apportion_input.*, len(known) AS class_count,
         list_position(known, apportion_label(apportion_true)) AS true_class, list_position(known, apportion_label(apportion_predicted)) AS predicted_class,
         CASE WHEN len(apportion_score) <> len(known) OR (apportion_score IS NOT NULL AND classes IS NULL)
             THEN error('apportion: y_scores must have one score for each of the classes, in their order.')
             ELSE apportion_number(list_sum(apportion_score)) IS NOT NULL AND list_count(apportion_score) = len(known) END AS has_scores
-    FROM apportion_numbered CROSS JOIN apportion_classes
+    FROM apportion_input CROSS JOIN apportion_classes
 ),
 apportion_rows AS NOT MATERIALIZED (
-    SELECT * REPLACE (CAST(apportion_part * class_count + class - 1 AS INTEGER) AS apportion_part),
-        CAST(true_class = class AS SMALLINT) AS y, CAST(predicted_class = class AS SMALLINT) AS p, CASE WHEN has_scores THEN class_score END AS score_1
-    FROM (SELECT * EXCLUDE (apportion_score), unnest(range(1, class_count + 1)) AS class, unnest(apportion_score) AS class_score FROM apportion_coded)
+    SELECT *, CAST(true_class = apportion_class AS SMALLINT) AS y, CAST(predicted_class = apportion_class AS SMALLINT) AS p, CASE WHEN has_scores THEN class_score END AS score_1
+    FROM (SELECT * EXCLUDE (apportion_score), unnest(range(1, class_count + 1)) AS apportion_class, unnest(apportion_score) AS class_score FROM apportion_coded)
 ),
 apportion_plain_rows AS NOT MATERIALIZED (
-    SELECT apportion_part AS chunk, y, p, score_1, apportion_id AS id, apportion_position AS position
+    SELECT apportion_class AS chunk, apportion_chunk AS segment_0, apportion_segment AS segment_1, y, p, score_1, apportion_id AS id, apportion_position AS position
     FROM apportion_rows WHERE NOT apportion_weighted
 ),
 apportion_weighted_rows AS NOT MATERIALIZED (
-    SELECT apportion_part AS chunk, y, p, score_1, apportion_id AS id, apportion_position AS position, apportion_weight(apportion_weight) AS w
+    SELECT apportion_class AS chunk, apportion_chunk AS segment_0, apportion_segment AS segment_1, y, p, score_1, apportion_id AS id, apportion_position AS position, apportion_weight(apportion_weight) AS w
     FROM apportion_rows WHERE apportion_weighted
 ),
 apportion_found AS (
     FROM apportion_multiclass_contributions('apportion_plain_rows') UNION ALL FROM apportion_multiclass_contributions_weighted('apportion_weighted_rows')
 ),
 apportion_combined AS (
-    SELECT position, any_value(identifier) AS identifier, any_value(part // len(known)) AS part,
+    SELECT position, any_value(identifier) AS identifier, any_value(segment_0) AS segment_0, any_value(segment_1) AS segment_1,
         CASE WHEN count(roc_auc_contribution) = count(*) THEN avg(roc_auc_contribution) END AS roc_auc_contribution,
         CASE WHEN count(average_precision_contribution) = count(*) THEN avg(average_precision_contribution) END AS average_precision_contribution,
         CASE WHEN count(accuracy_contribution) = count(*) THEN sum(accuracy_contribution) END AS accuracy_contribution,
@@ -1464,7 +1447,7 @@ apportion_combined AS (
         CASE WHEN count(f1_contribution) = count(*) THEN avg(f1_contribution) END AS f1_contribution,
         CASE WHEN count(log_loss_contribution) = count(*) THEN sum(log_loss_contribution) END AS log_loss_contribution,
         CASE WHEN count(brier_score_contribution) = count(*) THEN sum(brier_score_contribution) END AS brier_score_contribution
-    FROM apportion_found CROSS JOIN apportion_classes GROUP BY position
+    FROM apportion_found GROUP BY position
 )
-SELECT identifier AS id, position AS row_index, apportion_chunk AS chunk, apportion_segment AS segment, roc_auc_contribution, average_precision_contribution, accuracy_contribution, precision_contribution, recall_contribution, specificity_contribution, f1_contribution, log_loss_contribution, brier_score_contribution
-FROM apportion_combined JOIN apportion_parts ON part = apportion_part;
+SELECT identifier AS id, position AS row_index, segment_0 AS chunk, segment_1 AS segment, roc_auc_contribution, average_precision_contribution, accuracy_contribution, precision_contribution, recall_contribution, specificity_contribution, f1_contribution, log_loss_contribution, brier_score_contribution
+FROM apportion_combined;

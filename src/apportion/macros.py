@@ -15,7 +15,9 @@ from apportion.metrics.components import Component
 from apportion.metrics.regression import output_inputs
 from apportion.metrics.shapes import Additive, Definition
 from apportion.metrics.sums import Deviation, Inputs, Sums
+from apportion.source.columns import Column
 
+_CHUNK_AND_SEGMENT = (Column("segment_0", "ANY"), Column("segment_1", "ANY"))
 MACROS_FILE = SQL_FOLDER / "macros.sql"
 
 
@@ -81,10 +83,10 @@ class _Core:
 
 def _core(layout: Layout, weighted: bool, by_row: bool) -> _Core:
     first = render("steps.named", name="apportion_source", table="query_table(apportion_table)")
-    rows = Rows(Session(), (first,), "apportion_source", weighted=weighted, portable=True)
+    rows = Rows(Session(), (first,), "apportion_source", _CHUNK_AND_SEGMENT, weighted=weighted, portable=True)
     rows = rows.add("derived", layout.derived) if layout.derived else rows
     ranked = ranked_metrics(layout.components) if by_row else []
-    columns = ["chunk", "id", "position", "y", "p", "score_1", *layout.derived, *["w"] * weighted]
+    columns = [*rows.group, "id", "position", "y", "p", "score_1", *layout.derived, *["w"] * weighted]
     rows = rank_rows(rows, layout.ranking, ranked, columns=columns)
     plan = Reduction(rows, layout, layout.components, 0, ranked_rows=bool(ranked), rereads=by_row)
     return _Core(plan, rows.select("", plan.steps()))

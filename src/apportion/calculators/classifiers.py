@@ -20,7 +20,8 @@ from apportion.source.labels import Label, Labels, plain, position_of, sort_labe
 
 BINARY, MULTICLASS, REGRESSION = "classification_binary", "classification_multiclass", "regression"
 Scores = str | Mapping[Any, str]
-_FEW_SCORES = 0.15
+# Counting equal scores first pays on large data, where under this share of the first rows' scores are distinct.
+_FEW_SCORES, _MANY_ROWS = 0.15, 200_000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -146,7 +147,7 @@ class ClassifierOptions(Supervised):
                 )
             layout.ranking = classifier.ranking
             layout.cell_means = list(classifier.ranking.truths) if self.estimated else []
-            if self.binary and countable and run.row_count > 200_000:
+            if self.binary and countable and run.row_count > _MANY_ROWS:
                 layout.few_scores = source.inspect("distinct_share", column=scores[0])[0][0] < _FEW_SCORES
         return layout
 

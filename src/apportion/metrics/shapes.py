@@ -96,9 +96,9 @@ class Additive(Definition):
         elif inputs.estimated and self.signed:
             contribution = inputs.bind(self.signed)
         elif denominator:
-            contribution = (
-                f"(CASE WHEN {bottom} = 0 THEN 0 * {numerator} ELSE {numerator} / nullif({denominator}, 0) END)"
-            )
+            contribution = f"({numerator} / nullif({denominator}, 0))"
+            if inputs.estimated:
+                contribution = f"(CASE WHEN {bottom} = 0 THEN 0 * {numerator} ELSE {contribution} END)"
         else:
             contribution = numerator
         error = sums.unit_error(influence, rows)
