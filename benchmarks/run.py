@@ -66,7 +66,7 @@ def outcomes(rows, folder, known, batched):
     batches = itertools.groupby(rows, key=lambda row: row.title.split(" / ")[-1] if batched else row.title)
     for batch in (list(group) for _, group in batches):
         ours, peers = (
-            measure(jobs, folder, known, 1.5 if batched else 12) if jobs[0] else [None]
+            measure(jobs, folder, known, 1 if batched else 8) if jobs[0] else [None]
             for jobs in ([row.ours for row in batch], [row.peer for row in batch])
         )
         for row, one, peer in zip(batch, ours, peers, strict=True):
@@ -110,8 +110,8 @@ def main():
             print(" | ".join(outcome.cells()), flush=True)
             peers |= {key: value for key, value in known.items() if key.startswith('["nannyml"')}
             peers_file.write_text(json.dumps(peers))
-        if not options.only:
-            tables.rewrite(HERE.parent / "docs" / "benchmarks.md", suite, results)
+            if not options.only:
+                tables.rewrite(HERE.parent / "docs" / "benchmarks.md", suite, results)
 
 
 if __name__ == "__main__":

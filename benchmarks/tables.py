@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from workloads import CALCULATORS, VARIANTS, Row
+from workloads import CALCULATORS, Row
 
 PEERS = {"main": "NannyML", "specialists": "Peer", "interfaces": "Python API", "scale": "A tenth"}
 
@@ -67,7 +67,8 @@ def rewrite(page, suite, outcomes):
         table = _markdown(header, [outcome.cells() for outcome in outcomes])
     else:
         briefs = {outcome.row.title: outcome.brief() for outcome in outcomes}
-        lines = [[name, *(briefs.get(f"{name} / {variant}", "") for variant in VARIANTS)] for name in CALCULATORS]
-        table = _markdown(["", *VARIANTS], lines)
+        variants = list(dict.fromkeys(title.split(" / ")[1] for title in briefs))
+        lines = [[name, *(briefs.get(f"{name} / {variant}", "") for variant in variants)] for name in CALCULATORS]
+        table = _markdown(["", *variants], lines)
     pattern = rf"(<!-- {suite} -->\n).*?(<!-- end -->)"
     page.write_text(re.sub(pattern, lambda match: f"{match[1]}{table}\n{match[2]}", page.read_text(), flags=re.DOTALL))

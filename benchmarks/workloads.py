@@ -258,11 +258,15 @@ def scale():
 
 def _variants(rows, days, reference_rows):
     for variant, (kind, changes, frame, concerned) in VARIANTS.items():
+        if variant == "plain" and rows > MILLION:
+            continue  # That is the main suite.
         for calculator in concerned or CALCULATORS:
             size = {"rows": rows, "days": days, "reference_rows": reference_rows}
             if rows > MILLION and calculator in ("DLE", "domain"):
                 # NannyML would take minutes for each of these at full size.
                 size = {"rows": MILLION if calculator == "DLE" else 50_000, "days": 2, "reference_rows": 20_000}
+            elif calculator == "domain":
+                size["days"] = 2
             # It has no weights, and fits a model a segment where we share one.
             differs = variant == "weights" or (
                 variant == "segments" and calculator in ("CBPE", "DLE", "reconstruction", "domain")

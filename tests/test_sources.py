@@ -352,3 +352,22 @@ def test_a_32_bit_score_reaches_its_threshold():
         ][0]
         == 1
     )
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("NULL", "timestamp in 1 row"),
+        ("'infinity'", "timestamp in 1 row"),
+        ("'-infinity'", "timestamp in 1 row"),
+        ("ts", "two labels"),
+    ],
+)
+def test_parquet_statistics_spare_checks_only_when_they_prove_them(change, message, tmp_path, connection):
+    connection.register("small", SMALL.astype({"y": "Int64", "p": "Int64"}))
+    connection.table("small").write_parquet(str(tmp_path / "clean.parquet"))
+    assert_same(outcome(tmp_path / "clean.parquet"), CLEAN)
+    spoilt = f"if(id = 7, {change}, ts) AS ts, if(id = 7 AND {change == 'ts'}, 2, y) AS y"
+    connection.sql(f"SELECT * REPLACE ({spoilt}) FROM small").write_parquet(str(tmp_path / "spoilt.parquet"))
+    with pytest.raises(apportion.InvalidDataError, match=message):
+        outcome(tmp_path / "spoilt.parquet")

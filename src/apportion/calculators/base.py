@@ -189,7 +189,7 @@ class Calculator:
         instances = None
         if selected:
             measurement.let_go()
-            instances = Instances(measurement, selected)
+            instances = Instances(measurement, selected, all_defined=not analysis["value"].null_count)
         return Result.of(frozen, request, measurement.layout.components, analysis, instances, run.session)
 
     def calculate(

@@ -111,9 +111,9 @@ class ClassifierOptions(Supervised):
         scores = self._scores(run, self.estimated or needs_probabilities(definitions)) if self.uses_scores else []
         # Once all of a row's scores are known to be there, each class can be ranked without reading the others.
         finite = render("values.scored", scores=scores) if len(scores) > 1 and not self.estimated else "false"
-        labels = Labels.count(source, [name for name in named.values() if name], finite)
+        names, signed = [name for name in named.values() if name], self.binary and self.pos_label is None
+        labels = (signed and Labels.of_zeros_and_ones(source, names)) or Labels.count(source, names, finite)
         classes = self._classes(labels, run.model.get("classes", []))
-        signed = self.binary and self.pos_label is None
         countable = not columns and not needs_probabilities(definitions)
         for alias, name in named.items():
             columns[alias] = labels.class_number(name, classes, signed=signed) if name else "CAST(NULL AS SMALLINT)"

@@ -41,7 +41,8 @@ class Measurement:
             with_realized=True,
             empty_periods=empty_periods,
         )
-        self._reduced = self.reduction.steps(stamped=run.timestamps is not None)
+        self.stamps = ["last_ts"] if self.period else ["first_ts", "last_ts"] if run.timestamps else []
+        self._reduced = self.reduction.steps(self.stamps)
 
     def _calendar(self) -> str:
         return render("chunks.calendar", period=self.period, timestamps=self.run.timestamps)
@@ -101,9 +102,10 @@ def measure(
 
 
 def _needed_columns(measurement: Measurement) -> Rows:
-    """Scores that have been ranked, and are read by nothing else, need not be kept."""
+    """What only the ranking needed is not kept."""
     sums, ranking = measurement.reduction.sums, measurement.layout.ranking
     if ranking is None or sums.rankings or any("score_" in aggregate for aggregate in sums.aggregates):
         return measurement.rows
-    spent = [score for score in ranking.scores if score in measurement.layout.columns]
+    spent = [*ranking.scores] if measurement.layout.columns.keys() >= set(ranking.scores) else []
+    spent += ["first_ts"] * (measurement.ranked_rows and measurement.stamps == ["last_ts"])
     return measurement.rows.add("kept", {}, without=spent)

@@ -80,8 +80,8 @@ class Reduction:
             return counts
         return counts + [self.sums.total(f"({truth} * nullif(scored, 0))") for truth in ranking.truths]
 
-    def steps(self, stamped: bool = False) -> str:
-        """With `stamped`, the sums also have each chunk's first and last timestamp."""
+    def steps(self, stamped: Sequence[str] = ()) -> str:
+        """`stamped` is which of `first_ts` and `last_ts` the sums should have too."""
         sums, layout = self.sums, self.layout
         keys, means = list(layout.cell_keys or ()), list(layout.cell_means)
         if self.ranks_cells:

@@ -13,6 +13,8 @@ from apportion.results.names import beside, segment_columns
 class Instances:
     measurement: Measurement
     components: Sequence[Component]
+    all_defined: bool = False
+    """Every chunk is known to have a value, so no row need ask."""
     where: str | None = None
 
     @property
@@ -33,4 +35,5 @@ class Instances:
             names=[first, *chunk, *segments, *contributions],
             order=("position" if run.has_positions else "id") if in_order else None,
             where=self.where,
+            all_defined=self.all_defined,
         )

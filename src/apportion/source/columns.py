@@ -137,6 +137,12 @@ class Source:
             return Column(f"CAST({column.sql} AS VARCHAR)", "VARCHAR")
         return column
 
+    def extent(self, column: Column) -> tuple[Any, ...] | None:
+        """(minimum, maximum, missing values) of a column of integers or times, where asking is free."""
+        if not self.table.has_statistics or self.portable or column.is_float or column.kind is None:
+            return None
+        return self.inspect("extent", column=column.sql)[0]
+
     def has_nan(self, name: str) -> bool:
         column, stored = self.raw(name), identifier(find_column(name, self.table.types) or name)
         return column.is_float and bool(

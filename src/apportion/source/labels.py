@@ -67,6 +67,17 @@ class Labels:
     """The condition given to `count` is known to hold in every row."""
 
     @classmethod
+    def of_zeros_and_ones(cls, source: Source, names: Sequence[str]) -> "Labels | None":
+        """The usual binary labels, if statistics prove that. No error can follow, so they need not be counted."""
+        columns, blanks = {name: source.raw(name) for name in names}, set()
+        for name, column in columns.items():
+            extent = source.extent(column) if column.type.endswith(("INT", "INTEGER", "BOOLEAN")) else None
+            if extent is None or not set(extent[:2]) <= {0, 1}:
+                return None
+            blanks |= {name} if extent[2] else set()
+        return cls(source, columns, {name: Counter([0, 1]) for name in names}, blanks, all_hold=False)
+
+    @classmethod
     def count(cls, source: Source, names: Sequence[str], condition: str = "false") -> "Labels":
         columns = {}
         for name in names:

@@ -15,6 +15,8 @@ class Table:
     """Columns of text files, whose type is whatever their values turn out to be."""
     decimal_hint: str | None = None
     """The decimal separator that the file as a whole suggests."""
+    has_statistics: bool = False
+    """A column's minimum, maximum and count are known without reading it."""
 
 
 def fold(name: str) -> str:

@@ -1,6 +1,5 @@
 """Joins labels that arrived late."""
 
-import dataclasses
 from collections.abc import Sequence
 
 from apportion.database.templates import identifier, render
@@ -42,4 +41,4 @@ def join_targets(source: Source, targets: Source, key: str, names: Sequence[str]
     sql = f"({joined})" if source.portable else source.session.store(joined)
     hint = source.table.decimal_hint or targets.table.decimal_hint
     types |= source.session.types(sql)
-    return dataclasses.replace(source.table, sql=sql, types=types, untyped=frozenset(untyped), decimal_hint=hint)
+    return Table(sql, types, frozenset(untyped), hint)

@@ -86,21 +86,27 @@ def _parse(source: Source, name: str, column: Column) -> tuple[str, bool]:
     return render("values.parse_iso", text=column.sql, zone=zone if zoned else None), zoned
 
 
+def _known_to_be_whole(source: Source, column: Column) -> bool:
+    """No timestamp is missing or infinite, which Python would show as the year 1 or 9999."""
+    first, last, missing = source.extent(column) or (None, None, 1)
+    return not missing and all(1 < getattr(end, "year", 0) < 9999 for end in (first, last))
+
+
 def read_timestamps(source: Source, name: str) -> Timestamps:
     column = source.raw(name)
     value, zoned = _parse(source, name, column)
-    stored = column.type.startswith(("TIMESTAMP", "DATE"))
-    checked = source.check(
-        value,
-        f"{column.sql} IS NULL"
-        if column.type.endswith("_NS")
-        else f"NOT coalesce(isfinite({column.sql if stored else value}), false)",
-        column.sql,
-        f"Column {name!r} has a missing or unreadable timestamp",
-        "Fill in or remove those rows." if stored else _REMEDY,
-    )
     zone = source.options.timezone
-    return Timestamps(checked, zone if zoned and zone != "UTC" else None)
+    stored = column.kind in ("TIMESTAMP", "TIMESTAMPTZ")
+    if not (stored and _known_to_be_whole(source, column)):
+        unusable = f"NOT coalesce(isfinite({column.sql if stored else value}), false)"
+        value = source.check(
+            value,
+            f"{column.sql} IS NULL" if column.type.endswith("_NS") else unusable,
+            column.sql,
+            f"Column {name!r} has a missing or unreadable timestamp",
+            "Fill in or remove those rows." if stored else _REMEDY,
+        )
+    return Timestamps(value, zone if zoned and zone != "UTC" else None)
 
 
 def at_or_after(source: Source, name: str, timestamps: Timestamps, start: datetime.datetime) -> str:
