@@ -240,6 +240,11 @@ def test_a_hundred_classes_and_ten_thousand_segments_work():
         chunk_number=1,
     )
     assert_close(long(calculator.calculate(data))["value"][1], (data["kind"] == data["said"]).mean())
+    few = data.assign(kind=data["kind"] % 15, said=data["said"] % 15)
+    cells = long(
+        build("multiclass", metrics="confusion_matrix", y_pred_proba=None, chunk_number=1).fit(few).calculate(few)
+    )
+    assert_close(cells["sampling_error"], np.sqrt(cells["value"] * (1 - cells["value"] / len(few))))
     data = sample(rows=40_000, days=2).assign(shop=np.arange(40_000) % 10_000)
     table = build("avg", column_names="x", segment_by="shop").fit(data).calculate(data).to_arrow()
     assert table.num_rows == 40_000 and table["upper_threshold"].null_count == 0

@@ -1,6 +1,6 @@
 """Learns thresholds and sampling errors from the reference."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -37,6 +37,14 @@ def pool(rows: Rows) -> Rows:
     return replace(rows.then("steps.pooled", "pooled"), one_chunk=True)
 
 
+def _batches(numbered: list[tuple[int, Component]]) -> Iterator[tuple[bool, dict[int, Component]]]:
+    """The ranked components, and the others a hundred at a time: planning takes the square of their number."""
+    for ranked in (False, True):
+        alike = [(number, one) for number, one in numbered if isinstance(one.definition, Ranked) == ranked]
+        for start in range(0, len(alike), 100):
+            yield ranked, dict(alike[start : start + 100])
+
+
 def unit_errors(rows: Rows, layout: Layout, row_count: int) -> dict[tuple[str, int], float]:
     """The sampling error of one row, by segment and component. An estimate takes its realized metric's."""
     realized = [replace(component, formula=component.realized or component.formula) for component in layout.components]
@@ -46,10 +54,7 @@ def unit_errors(rows: Rows, layout: Layout, row_count: int) -> dict[tuple[str, i
         if component.formula and component.compile(Sums(pooled=True)).unit_error
     ]
     errors: dict[tuple[str, int], float] = {}
-    for ranked in (False, True):
-        chosen = {number: c for number, c in numbered if isinstance(c.definition, Ranked) == ranked}
-        if not chosen:
-            continue
+    for ranked, chosen in _batches(numbered):
         pooled, components = pool(rows), list(chosen.values())
         if ranked:
             asked = Sums()

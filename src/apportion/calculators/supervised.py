@@ -3,9 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from apportion.arguments import Names
 from apportion.baseline.thresholds import Threshold
 from apportion.calculators.base import Calculator, require_threshold
 from apportion.database.templates import render
@@ -15,8 +13,6 @@ from apportion.metrics.classification import CELLS
 from apportion.metrics.components import Component, select_components
 from apportion.metrics.custom import Metric
 from apportion.metrics.shapes import Definition
-from apportion.results.result import Result
-from apportion.source.opening import Data
 
 Metrics = str | Metric | Sequence[str | Metric]
 
@@ -84,20 +80,5 @@ class Estimator(Supervised):
     needs_reference = True
     is_estimator = True
 
-    def estimate(
-        self,
-        data: Data,
-        *,
-        targets: Data = None,
-        include_instance_metrics: bool | Names = False,
-        identifier_column_name: str | None = None,
-        **reading: Any,
-    ) -> Result:
-        """Estimate each chunk's performance without labels. Where there are labels, `realized` stands beside it."""
-        return self.calculate(
-            data,
-            targets=targets,
-            include_instance_metrics=include_instance_metrics,
-            identifier_column_name=identifier_column_name,
-            **reading,
-        )
+    # Where the data has labels, `realized` stands beside the estimate.
+    estimate = Calculator.calculate

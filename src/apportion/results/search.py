@@ -14,7 +14,7 @@ from apportion.results.slices import Cut, Span
 
 ROWS, WEIGHT, EFFECT, SQUARES = range(4)
 MOST_CANDIDATES = 60
-_FALSE_ALARMS = 0.02  # Overlapping ranges make this a generous bound: measured, it is under 1 in 100.
+_FALSE_ALARMS = 0.02  # Shared out over all the slices tried. Ranges overlap, so the true rate is lower.
 _FEWEST_ROWS = 20
 _WITHIN_PARENT = 3.5
 
