@@ -629,7 +629,7 @@ FROM (
     FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
 ) AS instances;
 
-CREATE OR REPLACE MACRO apportion_regression_metrics(apportion_table) AS TABLE
+CREATE OR REPLACE MACRO apportion_regression_metrics_centred(apportion_table) AS TABLE
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
 observations AS NOT MATERIALIZED (SELECT * FROM apportion_source),
 centres AS (
@@ -674,7 +674,49 @@ SELECT segment_0, segment_1, unnest(range(8)) AS place,
     CAST(sum_0 AS BIGINT) AS rows_used
 FROM chunks;
 
-CREATE OR REPLACE MACRO apportion_regression_metrics_weighted(apportion_table) AS TABLE
+CREATE OR REPLACE MACRO apportion_regression_metrics(apportion_table) AS TABLE
+WITH apportion_quick AS MATERIALIZED (
+WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
+observations AS NOT MATERIALIZED (SELECT * FROM apportion_source),
+sums AS MATERIALIZED (
+    SELECT observations.chunk, observations.segment_0, observations.segment_1, count(*) AS n_rows,
+        count((y - p)) AS sum_0,
+        CAST(sum((abs(y - p))) AS DOUBLE) AS sum_1,
+        CAST(sum((abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) AS DOUBLE) AS sum_2,
+        CAST(sum(((y - p) * (y - p))) AS DOUBLE) AS sum_3,
+        CAST(sum(((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p)))) AS DOUBLE) AS sum_4,
+        CAST(sum(((y) + 0 * (y - p))) AS DOUBLE) AS sum_5,
+        CAST(sum(((y) + 0 * (y - p)) * ((y) + 0 * (y - p))) AS DOUBLE) AS sum_6,
+        CAST(sum((y - p)) AS DOUBLE) AS sum_7,
+        CAST(sum((y - p) * (y - p)) AS DOUBLE) AS sum_8
+    FROM observations
+    GROUP BY observations.chunk, observations.segment_0, observations.segment_1
+),
+chunks AS (
+    SELECT sums.*,
+        CAST((sum_1 / nullif(sum_0, 0)) AS DOUBLE) AS value_0,
+        CAST((sum_2 / nullif(sum_0, 0)) AS DOUBLE) AS value_1,
+        CAST((sum_3 / nullif(sum_0, 0)) AS DOUBLE) AS value_2,
+        CAST((sum_4 / nullif(sum_0, 0)) AS DOUBLE) AS value_3,
+        CAST(sqrt((sum_3 / nullif(sum_0, 0))) AS DOUBLE) AS value_4,
+        CAST(sqrt((sum_4 / nullif(sum_0, 0))) AS DOUBLE) AS value_5,
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite(sum_3 + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - sum_3 / (sum_6 - sum_5 * sum_5 / sum_0) WHEN sum_3 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite((sum_8 - sum_7 * sum_7 / sum_0) + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - (sum_8 - sum_7 * sum_7 / sum_0) / (sum_6 - sum_5 * sum_5 / sum_0) WHEN (sum_8 - sum_7 * sum_7 / sum_0) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
+    FROM sums
+)
+SELECT segment_0, segment_1, unnest(range(8)) AS place,
+    unnest(['mae', 'mape', 'mse', 'msle', 'rmse', 'rmsle', 'r2', 'explained_variance']) AS metric,
+    unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7)]) AS value,
+    CAST(sum_0 AS BIGINT) AS rows_used, list_bool_or([sum_6 > 1e4 * (sum_6 - sum_5 * sum_5 / sum_0), sum_8 > 1e4 * (sum_8 - sum_7 * sum_7 / sum_0)]) AS imprecise
+FROM chunks
+),
+apportion_doubt AS (SELECT true AS doubted FROM apportion_quick WHERE imprecise LIMIT 1),
+apportion_again AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table) JOIN apportion_doubt ON doubted = (chunk = 0))
+SELECT * EXCLUDE (imprecise) FROM apportion_quick WHERE NOT EXISTS (FROM apportion_doubt)
+UNION ALL
+FROM apportion_regression_metrics_centred('apportion_again');
+
+CREATE OR REPLACE MACRO apportion_regression_metrics_weighted_centred(apportion_table) AS TABLE
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
 observations AS NOT MATERIALIZED (SELECT * FROM apportion_source),
 centres AS (
@@ -720,6 +762,50 @@ SELECT segment_0, segment_1, unnest(range(8)) AS place,
     unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7)]) AS value,
     CAST(sum_0 AS BIGINT) AS rows_used
 FROM chunks;
+
+CREATE OR REPLACE MACRO apportion_regression_metrics_weighted(apportion_table) AS TABLE
+WITH apportion_quick AS MATERIALIZED (
+WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
+observations AS NOT MATERIALIZED (SELECT * FROM apportion_source),
+sums AS MATERIALIZED (
+    SELECT observations.chunk, observations.segment_0, observations.segment_1, count(*) AS n_rows,
+        count((y - p)) AS sum_0,
+        CAST(sum(w * (abs(y - p))) AS DOUBLE) AS sum_1,
+        fsum(CASE WHEN (y - p) IS NOT NULL THEN w END) AS sum_2,
+        CAST(sum(w * (abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) AS DOUBLE) AS sum_3,
+        CAST(sum(w * ((y - p) * (y - p))) AS DOUBLE) AS sum_4,
+        CAST(sum(w * ((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p)))) AS DOUBLE) AS sum_5,
+        CAST(sum(w * ((y) + 0 * (y - p))) AS DOUBLE) AS sum_6,
+        CAST(sum(w * ((y) + 0 * (y - p)) * ((y) + 0 * (y - p))) AS DOUBLE) AS sum_7,
+        CAST(sum(w * (y - p)) AS DOUBLE) AS sum_8,
+        CAST(sum(w * (y - p) * (y - p)) AS DOUBLE) AS sum_9,
+        fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_10
+    FROM observations
+    GROUP BY observations.chunk, observations.segment_0, observations.segment_1
+),
+chunks AS (
+    SELECT sums.*,
+        CAST((sum_1 / nullif(sum_2, 0)) AS DOUBLE) AS value_0,
+        CAST((sum_3 / nullif(sum_2, 0)) AS DOUBLE) AS value_1,
+        CAST((sum_4 / nullif(sum_2, 0)) AS DOUBLE) AS value_2,
+        CAST((sum_5 / nullif(sum_2, 0)) AS DOUBLE) AS value_3,
+        CAST(sqrt((sum_4 / nullif(sum_2, 0))) AS DOUBLE) AS value_4,
+        CAST(sqrt((sum_5 / nullif(sum_2, 0))) AS DOUBLE) AS value_5,
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite(sum_4 + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - sum_4 / (sum_7 - sum_6 * sum_6 / sum_2) WHEN sum_4 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
+        CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite((sum_9 - sum_8 * sum_8 / sum_2) + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - (sum_9 - sum_8 * sum_8 / sum_2) / (sum_7 - sum_6 * sum_6 / sum_2) WHEN (sum_9 - sum_8 * sum_8 / sum_2) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
+    FROM sums
+)
+SELECT segment_0, segment_1, unnest(range(8)) AS place,
+    unnest(['mae', 'mape', 'mse', 'msle', 'rmse', 'rmsle', 'r2', 'explained_variance']) AS metric,
+    unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7)]) AS value,
+    CAST(sum_0 AS BIGINT) AS rows_used, list_bool_or([sum_7 > 1e4 * (sum_7 - sum_6 * sum_6 / sum_2), sum_9 > 1e4 * (sum_9 - sum_8 * sum_8 / sum_2)]) AS imprecise
+FROM chunks
+),
+apportion_doubt AS (SELECT true AS doubted FROM apportion_quick WHERE imprecise LIMIT 1),
+apportion_again AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table) JOIN apportion_doubt ON doubted = (chunk = 0))
+SELECT * EXCLUDE (imprecise) FROM apportion_quick WHERE NOT EXISTS (FROM apportion_doubt)
+UNION ALL
+FROM apportion_regression_metrics_weighted_centred('apportion_again');
 
 CREATE OR REPLACE MACRO apportion_regression_contributions(apportion_table) AS TABLE
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),

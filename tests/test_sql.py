@@ -199,3 +199,13 @@ def test_an_export_over_csv_files_sees_new_ones(tmp_path, connection):
 def test_what_needs_python_says_so(case):
     with pytest.raises(apportion.InvalidArgumentsError, match="needs Python at run time"):
         build(case).fit(DATA).to_sql("scored")
+
+
+def test_the_regression_macro_survives_a_mean_that_dwarfs_the_spread(connection):
+    apportion.install_macros(connection)
+    data = DATA.assign(**{name: DATA[name] / 100 + 1e9 * (DATA["group"] == "east") for name in ("price", "guess")})
+    connection.register("data", data)
+    found = connection.sql("""FROM regression_metrics('data', y_true := price, y_pred := guess, segment := "group")""")
+    assert_close(
+        found.df()["value"], long(build("regression", segment_by="group", chunk_number=1).calculate(data))["value"]
+    )

@@ -81,14 +81,14 @@ class _Core:
     steps: str
 
 
-def _core(layout: Layout, weighted: bool, by_row: bool) -> _Core:
+def _core(layout: Layout, weighted: bool, by_row: bool, centred: bool = True) -> _Core:
     first = render("steps.named", name="apportion_source", table="query_table(apportion_table)")
-    rows = Rows(Session(), (first,), "apportion_source", _CHUNK_AND_SEGMENT, weighted=weighted, portable=True)
+    rows = Rows(Session(), (first,), "apportion_source", _CHUNK_AND_SEGMENT, weighted=weighted)
     rows = rows.add("derived", layout.derived) if layout.derived else rows
     ranked = ranked_metrics(layout.components) if by_row else []
     columns = [*rows.group, "id", "position", "y", "p", "score_1", *layout.derived, *["w"] * weighted]
     rows = rank_rows(rows, layout.ranking, ranked, columns=columns)
-    plan = Reduction(rows, layout, layout.components, 0, ranked_rows=bool(ranked), rereads=by_row)
+    plan = Reduction(rows, layout, layout.components, 0, ranked_rows=bool(ranked), rereads=by_row, centred=centred)
     return _Core(plan, rows.select("", plan.steps()))
 
 
@@ -113,6 +113,9 @@ def generate() -> str:
         needs_probabilities=needs_probabilities,
         layouts=layouts,
         cores=cores,
+        uncentred={
+            weighted: _core(layouts["regression"], weighted, False, centred=False) for weighted in (False, True)
+        },
     )
     return re.sub(r"\n[ \n]*\n", "\n", re.sub(r" +\n", "\n", text)).replace(";\n", ";\n\n") + "\n"
 
