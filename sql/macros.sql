@@ -1,7 +1,7 @@
 -- apportion's macros for DuckDB 2.0 or later. Load them with: .read macros.sql
 -- Generated from the metric catalogue by `make generated`; change that, not this file.
 -- Names that start with apportion_ are internal.
-CREATE OR REPLACE MACRO apportion_number(x) AS CASE WHEN isfinite(CAST(x AS DOUBLE)) OR isinf(CAST(x AS DOUBLE)) THEN CAST(x AS DOUBLE) END;
+CREATE OR REPLACE MACRO apportion_number(x) AS CASE WHEN isfinite(CAST(x AS DOUBLE)) THEN CAST(x AS DOUBLE) WHEN isinf(CAST(x AS DOUBLE)) THEN CAST(x AS DOUBLE) END;
 
 CREATE OR REPLACE MACRO apportion_finite(x) AS CASE WHEN isfinite(x) THEN x END;
 
@@ -229,12 +229,11 @@ sums AS MATERIALIZED (
     FROM cells
     GROUP BY cells.chunk, cells.segment_0, cells.segment_1
 ),
-parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, segment_0, segment_1, sum_17, sum_18 FROM sums) AS one))),
-rankable AS NOT MATERIALIZED (
-    SELECT observations.*, part FROM observations LEFT JOIN parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
-    WHERE scored = 1 AND (y + scored) IS NOT NULL
+parts AS MATERIALIZED (
+    SELECT *, CAST(row_number() OVER () AS INTEGER) AS part, (CAST(2 AS BIGINT) << CAST(log2(sum_17 + 1) AS INTEGER)) - 1 AS low_bits
+    FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, segment_0, segment_1, sum_17, sum_18 FROM sums) AS one))
 ),
-ranks_by_class AS (
+class_0 AS MATERIALIZED (
     SELECT part, CAST(count(*) AS DOUBLE) AS positive_0, any_value(sum_17) - count(*) AS negative_0,
         sum(((1) * ((share_above * sum_17) / 2 + (weight_over) / 2))) AS total_roc_auc_0,
         sum(((1) * (share_of_positives * sum_18) / nullif((share_above * sum_17), 0))) AS total_average_precision_0
@@ -242,7 +241,10 @@ ranks_by_class AS (
         SELECT *, cume_dist() OVER (PARTITION BY part ORDER BY weight_over ASC) AS share_of_positives
         FROM (
             SELECT part, y AS t, CAST(rank() OVER by_score - 1 AS UINTEGER) AS weight_over, cume_dist() OVER by_score AS share_above
-            FROM rankable WINDOW by_score AS (PARTITION BY part ORDER BY score_1 DESC)
+            FROM (
+                SELECT observations.*, part, low_bits FROM observations LEFT JOIN parts AS parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
+                WHERE scored = 1 AND (y + scored) IS NOT NULL
+            ) WINDOW by_score AS (PARTITION BY part ORDER BY score_1 DESC)
         )
         WHERE t = 1
     )
@@ -252,7 +254,7 @@ ranks AS (
     SELECT chunk, segment_0, segment_1,
         CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0)) END) = 1 THEN avg((1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0))) END AS roc_auc_0,
         CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (total_average_precision_0 / nullif(positive_0, 0)) END) = 1 THEN avg((total_average_precision_0 / nullif(positive_0, 0))) END AS average_precision_0
-    FROM ranks_by_class JOIN parts USING (part)
+    FROM (SELECT * FROM class_0) JOIN parts USING (part)
     GROUP BY chunk, segment_0, segment_1
 ),
 chunks AS (
@@ -323,23 +325,25 @@ sums AS MATERIALIZED (
     FROM cells
     GROUP BY cells.chunk, cells.segment_0, cells.segment_1
 ),
-parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, segment_0, segment_1, sum_20 FROM sums) AS one))),
-rankable AS NOT MATERIALIZED (
-    SELECT observations.*, part FROM observations LEFT JOIN parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
-    WHERE scored = 1 AND (y + scored) IS NOT NULL
+parts AS MATERIALIZED (
+    SELECT *, CAST(row_number() OVER () AS INTEGER) AS part, (CAST(2 AS BIGINT) << CAST(log2(sum_20 + 1) AS INTEGER)) - 1 AS low_bits
+    FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, segment_0, segment_1, sum_20 FROM sums) AS one))
 ),
-ranks_by_class AS (
+class_0 AS MATERIALIZED (
     SELECT part,
         CAST(sum(w * t_0) AS DOUBLE) AS positive_0, CAST(sum(w * (1 - t_0)) AS DOUBLE) AS negative_0,
         sum(w * ((t_0) * ((weight_above_0) / 2 + (weight_over_0) / 2))) AS total_roc_auc_0,
         sum(w * ((t_0) * (positive_above_0) / nullif((weight_above_0), 0))) AS total_average_precision_0
     FROM (
-        SELECT *,
+        SELECT * EXCLUDE (low_bits),
             sum(w * t_0) OVER by_score AS positive_above_0,
             sum(w) OVER by_score AS weight_above_0, sum(w) OVER by_score - sum(w) OVER tied AS weight_over_0
         FROM (
-            SELECT part, w, score_1 AS s, y AS t_0
-            FROM rankable
+            SELECT part, low_bits, w, score_1 AS s, y AS t_0
+            FROM (
+                SELECT observations.*, part, low_bits FROM observations LEFT JOIN parts AS parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
+                WHERE scored = 1 AND (y + scored) IS NOT NULL
+            )
         )
         WINDOW by_score AS (PARTITION BY part ORDER BY s DESC), tied AS (by_score RANGE CURRENT ROW)
     )
@@ -349,7 +353,7 @@ ranks AS (
     SELECT chunk, segment_0, segment_1,
         CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0)) END) = 1 THEN avg((1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0))) END AS roc_auc_0,
         CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (total_average_precision_0 / nullif(positive_0, 0)) END) = 1 THEN avg((total_average_precision_0 / nullif(positive_0, 0))) END AS average_precision_0
-    FROM ranks_by_class JOIN parts USING (part)
+    FROM (SELECT * FROM class_0) JOIN parts USING (part)
     GROUP BY chunk, segment_0, segment_1
 ),
 chunks AS (
@@ -387,48 +391,48 @@ derived AS NOT MATERIALIZED (
 ),
 unranked AS NOT MATERIALIZED (SELECT * FROM derived),
 class_totals AS (
-    SELECT chunk, segment_0, segment_1, count(*) AS size,
+    SELECT chunk, segment_0, segment_1, CAST(count(*) AS UINTEGER) AS size,
         CAST(sum(CASE WHEN scored = 1 THEN y END) AS DOUBLE) AS positive_0, CAST(sum((1 - CASE WHEN scored = 1 THEN y END)) AS DOUBLE) AS negative_0
     FROM unranked GROUP BY chunk, segment_0, segment_1
 ),
 parts_of_rows AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_totals AS one))),
 numbered AS NOT MATERIALIZED (
-    SELECT unranked.*, part FROM unranked LEFT JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk AND unranked.segment_0 IS NOT DISTINCT FROM parts_of_rows.segment_0 AND unranked.segment_1 IS NOT DISTINCT FROM parts_of_rows.segment_1
-),
-row_values AS NOT MATERIALIZED (
-    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, part,
-        CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN t * beaten + (1 - t) * beaten_by END AS roc_auc_row,
-        CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) END AS average_precision_row
-    FROM (
-        SELECT *, coalesce(positive_above / nullif(weight_above, 0), 0) AS precision_at,
-            (positive_above - positive_tied / 2) / nullif(positive, 0) AS beaten_by,
-            1 - (weight_above / 2 + weight_over / 2 + positive_tied / 2 - positive_above) / nullif(negative, 0) AS beaten
-        FROM (
-            SELECT *,
-                CAST(sum(CAST(t / nullif(weight_above, 0) * 4611686018427387904e0 AS BIGINT)) OVER from_below AS DOUBLE) / 4611686018427387904e0 AS penalty
-            FROM (
-                SELECT * EXCLUDE (size, positive, negative), CAST(share_above * size AS UINTEGER) AS weight_above
-                FROM (
-                    SELECT *,
-                        CAST(CAST(sum(t) OVER by_score AS BIGINT) AS UINTEGER) AS positive_above,
-                        CAST(CAST(sum(t) OVER tied AS BIGINT) AS UINTEGER) AS positive_tied,
-                        cume_dist() OVER by_score AS share_above, CAST(rank() OVER by_score - 1 AS UINTEGER) AS weight_over
-                    FROM (
-                        SELECT *, CASE WHEN scored = 1 THEN y END AS t,
-                            CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
-                        FROM numbered
-                    )
-                    WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
-                )
-                LEFT JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
-            )
-            WINDOW from_below AS (PARTITION BY part ORDER BY weight_above DESC)
-        )
-        LEFT JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
-    )
+    SELECT unranked.* EXCLUDE (chunk, segment_0, segment_1), part, size
+    FROM unranked LEFT JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk AND unranked.segment_0 IS NOT DISTINCT FROM parts_of_rows.segment_0 AND unranked.segment_1 IS NOT DISTINCT FROM parts_of_rows.segment_1
 ),
 ranked AS NOT MATERIALIZED (
-    SELECT * EXCLUDE (part) FROM row_values LEFT JOIN (SELECT chunk, segment_0, segment_1, part FROM parts_of_rows) USING (part)
+    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, chunk, segment_0, segment_1,
+        t * beaten + (1 - t) * beaten_by AS roc_auc_row,
+        (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) AS average_precision_row
+    FROM (SELECT *, positive_above / weight_above AS precision_at,
+        (positive_above - positive_tied / 2) / positive AS beaten_by,
+        1 - (weight_above / 2 + weight_over / 2 + positive_tied / 2 - positive_above) / negative AS beaten
+    FROM (
+        SELECT *, CAST(packed & 4611686018427387903 AS BIGINT) / 144115188075855872e0 AS penalty,
+            CAST(share_from_below * part_size AS BIGINT) - rank_from_below + 1 AS alike,
+            CASE WHEN t = 1 THEN alike ELSE weight_above - weight_over - alike END AS positive_tied,
+            positive - CAST(packed >> 62 AS BIGINT) + positive_tied AS positive_above
+        FROM (
+            SELECT *, sum(t * (4611686018427387904 + CAST(144115188075855872e0 / weight_above AS BIGINT))) OVER from_below AS packed,
+                cume_dist() OVER from_below AS share_from_below, rank() OVER from_below AS rank_from_below
+            FROM (
+                SELECT *,
+                    CAST(cume_dist() OVER by_score * size AS UINTEGER) AS weight_above, CAST(rank() OVER by_score - 1 AS UINTEGER) AS weight_over
+                FROM (
+                    SELECT *, CASE WHEN scored = 1 THEN y END AS t,
+                        CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
+                    FROM numbered
+                )
+                WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
+            )
+            WINDOW from_below AS (PARTITION BY part ORDER BY 2 * weight_above + CAST(coalesce(t, 0) AS UINTEGER) DESC)
+        )
+        LEFT JOIN (
+            SELECT part, chunk, segment_0, segment_1, size AS part_size, nullif(negative_0, 0) AS negative,
+                CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN nullif(positive_0, 0) END AS positive
+            FROM parts_of_rows
+        ) USING (part)
+    ))
 ),
 observations AS MATERIALIZED (SELECT * FROM ranked),
 cells AS MATERIALIZED (
@@ -512,48 +516,46 @@ derived AS NOT MATERIALIZED (
 ),
 unranked AS NOT MATERIALIZED (SELECT * FROM derived),
 class_totals AS (
-    SELECT chunk, segment_0, segment_1, count(*) AS size,
+    SELECT chunk, segment_0, segment_1, CAST(count(*) AS UINTEGER) AS size,
         CAST(sum(w * CASE WHEN scored = 1 THEN y END) AS DOUBLE) AS positive_0, CAST(sum(w * (1 - CASE WHEN scored = 1 THEN y END)) AS DOUBLE) AS negative_0
     FROM unranked GROUP BY chunk, segment_0, segment_1
 ),
 parts_of_rows AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_totals AS one))),
 numbered AS NOT MATERIALIZED (
-    SELECT unranked.*, part FROM unranked LEFT JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk AND unranked.segment_0 IS NOT DISTINCT FROM parts_of_rows.segment_0 AND unranked.segment_1 IS NOT DISTINCT FROM parts_of_rows.segment_1
+    SELECT unranked.* EXCLUDE (chunk, segment_0, segment_1), part, size
+    FROM unranked LEFT JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk AND unranked.segment_0 IS NOT DISTINCT FROM parts_of_rows.segment_0 AND unranked.segment_1 IS NOT DISTINCT FROM parts_of_rows.segment_1
 ),
-row_values AS NOT MATERIALIZED (
-    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, w, part,
-        CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN t * beaten + (1 - t) * beaten_by END AS roc_auc_row,
-        CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) END AS average_precision_row
+ranked AS NOT MATERIALIZED (
+    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, w, chunk, segment_0, segment_1,
+        t * beaten + (1 - t) * beaten_by AS roc_auc_row,
+        (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) AS average_precision_row
+    FROM (SELECT *, coalesce(positive_above / nullif(weight_above, 0), 0) AS precision_at,
+        (positive_above - positive_tied / 2) / positive AS beaten_by,
+        1 - (weight_above / 2 + weight_over / 2 + positive_tied / 2 - positive_above) / negative AS beaten
     FROM (
-        SELECT *, coalesce(positive_above / nullif(weight_above, 0), 0) AS precision_at,
-            (positive_above - positive_tied / 2) / nullif(positive, 0) AS beaten_by,
-            1 - (weight_above / 2 + weight_over / 2 + positive_tied / 2 - positive_above) / nullif(negative, 0) AS beaten
-        FROM (
+        SELECT * FROM (
             SELECT *,
                 sum(w * t / nullif(weight_above, 0)) OVER from_below AS penalty
             FROM (
-                SELECT * EXCLUDE (size, positive, negative)
+                SELECT *,
+                    CAST(sum(w * t) OVER by_score AS DOUBLE) AS positive_above,
+                    CAST(sum(w * t) OVER tied AS DOUBLE) AS positive_tied,
+                    sum(w) OVER by_score AS weight_above, sum(w) OVER by_score - sum(w) OVER tied AS weight_over
                 FROM (
-                    SELECT *,
-                        CAST(sum(w * t) OVER by_score AS DOUBLE) AS positive_above,
-                        CAST(sum(w * t) OVER tied AS DOUBLE) AS positive_tied,
-                        sum(w) OVER by_score AS weight_above, sum(w) OVER by_score - sum(w) OVER tied AS weight_over
-                    FROM (
-                        SELECT *, CASE WHEN scored = 1 THEN y END AS t,
-                            CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
-                        FROM numbered
-                    )
-                    WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
+                    SELECT *, CASE WHEN scored = 1 THEN y END AS t,
+                        CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
+                    FROM numbered
                 )
-                LEFT JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
+                WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
             )
             WINDOW from_below AS (PARTITION BY part ORDER BY s ASC)
         )
-        LEFT JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
-    )
-),
-ranked AS NOT MATERIALIZED (
-    SELECT * EXCLUDE (part) FROM row_values LEFT JOIN (SELECT chunk, segment_0, segment_1, part FROM parts_of_rows) USING (part)
+        LEFT JOIN (
+            SELECT part, chunk, segment_0, segment_1, size AS part_size, nullif(negative_0, 0) AS negative,
+                CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN nullif(positive_0, 0) END AS positive
+            FROM parts_of_rows
+        ) USING (part)
+    ))
 ),
 observations AS MATERIALIZED (SELECT * FROM ranked),
 cells AS MATERIALIZED (
@@ -952,12 +954,11 @@ sums AS MATERIALIZED (
     FROM cells
     GROUP BY cells.chunk, cells.segment_0, cells.segment_1
 ),
-parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, segment_0, segment_1, sum_12, sum_13 FROM sums) AS one))),
-rankable AS NOT MATERIALIZED (
-    SELECT observations.*, part FROM observations LEFT JOIN parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
-    WHERE scored = 1 AND (y + scored) IS NOT NULL
+parts AS MATERIALIZED (
+    SELECT *, CAST(row_number() OVER () AS INTEGER) AS part, (CAST(2 AS BIGINT) << CAST(log2(sum_12 + 1) AS INTEGER)) - 1 AS low_bits
+    FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, segment_0, segment_1, sum_12, sum_13 FROM sums) AS one))
 ),
-ranks_by_class AS (
+class_0 AS MATERIALIZED (
     SELECT part, CAST(count(*) AS DOUBLE) AS positive_0, any_value(sum_12) - count(*) AS negative_0,
         sum(((1) * ((share_above * sum_12) / 2 + (weight_over) / 2))) AS total_roc_auc_0,
         sum(((1) * (share_of_positives * sum_13) / nullif((share_above * sum_12), 0))) AS total_average_precision_0
@@ -965,7 +966,10 @@ ranks_by_class AS (
         SELECT *, cume_dist() OVER (PARTITION BY part ORDER BY weight_over ASC) AS share_of_positives
         FROM (
             SELECT part, y AS t, CAST(rank() OVER by_score - 1 AS UINTEGER) AS weight_over, cume_dist() OVER by_score AS share_above
-            FROM rankable WINDOW by_score AS (PARTITION BY part ORDER BY score_1 DESC)
+            FROM (
+                SELECT observations.*, part, low_bits FROM observations LEFT JOIN parts AS parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
+                WHERE scored = 1 AND (y + scored) IS NOT NULL
+            ) WINDOW by_score AS (PARTITION BY part ORDER BY score_1 DESC)
         )
         WHERE t = 1
     )
@@ -975,7 +979,7 @@ ranks AS (
     SELECT chunk, segment_0, segment_1,
         CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0)) END) = 1 THEN avg((1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0))) END AS roc_auc_0,
         CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (total_average_precision_0 / nullif(positive_0, 0)) END) = 1 THEN avg((total_average_precision_0 / nullif(positive_0, 0))) END AS average_precision_0
-    FROM ranks_by_class JOIN parts USING (part)
+    FROM (SELECT * FROM class_0) JOIN parts USING (part)
     GROUP BY chunk, segment_0, segment_1
 ),
 chunks AS (
@@ -1037,23 +1041,25 @@ sums AS MATERIALIZED (
     FROM cells
     GROUP BY cells.chunk, cells.segment_0, cells.segment_1
 ),
-parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, segment_0, segment_1, sum_15 FROM sums) AS one))),
-rankable AS NOT MATERIALIZED (
-    SELECT observations.*, part FROM observations LEFT JOIN parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
-    WHERE scored = 1 AND (y + scored) IS NOT NULL
+parts AS MATERIALIZED (
+    SELECT *, CAST(row_number() OVER () AS INTEGER) AS part, (CAST(2 AS BIGINT) << CAST(log2(sum_15 + 1) AS INTEGER)) - 1 AS low_bits
+    FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM (SELECT chunk, segment_0, segment_1, sum_15 FROM sums) AS one))
 ),
-ranks_by_class AS (
+class_0 AS MATERIALIZED (
     SELECT part,
         CAST(sum(w * t_0) AS DOUBLE) AS positive_0, CAST(sum(w * (1 - t_0)) AS DOUBLE) AS negative_0,
         sum(w * ((t_0) * ((weight_above_0) / 2 + (weight_over_0) / 2))) AS total_roc_auc_0,
         sum(w * ((t_0) * (positive_above_0) / nullif((weight_above_0), 0))) AS total_average_precision_0
     FROM (
-        SELECT *,
+        SELECT * EXCLUDE (low_bits),
             sum(w * t_0) OVER by_score AS positive_above_0,
             sum(w) OVER by_score AS weight_above_0, sum(w) OVER by_score - sum(w) OVER tied AS weight_over_0
         FROM (
-            SELECT part, w, score_1 AS s, y AS t_0
-            FROM rankable
+            SELECT part, low_bits, w, score_1 AS s, y AS t_0
+            FROM (
+                SELECT observations.*, part, low_bits FROM observations LEFT JOIN parts AS parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
+                WHERE scored = 1 AND (y + scored) IS NOT NULL
+            )
         )
         WINDOW by_score AS (PARTITION BY part ORDER BY s DESC), tied AS (by_score RANGE CURRENT ROW)
     )
@@ -1063,7 +1069,7 @@ ranks AS (
     SELECT chunk, segment_0, segment_1,
         CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0)) END) = 1 THEN avg((1 - (total_roc_auc_0 - positive_0 * positive_0 / 2) / nullif(positive_0 * negative_0, 0))) END AS roc_auc_0,
         CASE WHEN count(CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN (total_average_precision_0 / nullif(positive_0, 0)) END) = 1 THEN avg((total_average_precision_0 / nullif(positive_0, 0))) END AS average_precision_0
-    FROM ranks_by_class JOIN parts USING (part)
+    FROM (SELECT * FROM class_0) JOIN parts USING (part)
     GROUP BY chunk, segment_0, segment_1
 ),
 chunks AS (
@@ -1097,48 +1103,48 @@ derived AS NOT MATERIALIZED (
 ),
 unranked AS NOT MATERIALIZED (SELECT * FROM derived),
 class_totals AS (
-    SELECT chunk, segment_0, segment_1, count(*) AS size,
+    SELECT chunk, segment_0, segment_1, CAST(count(*) AS UINTEGER) AS size,
         CAST(sum(CASE WHEN scored = 1 THEN y END) AS DOUBLE) AS positive_0, CAST(sum((1 - CASE WHEN scored = 1 THEN y END)) AS DOUBLE) AS negative_0
     FROM unranked GROUP BY chunk, segment_0, segment_1
 ),
 parts_of_rows AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_totals AS one))),
 numbered AS NOT MATERIALIZED (
-    SELECT unranked.*, part FROM unranked LEFT JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk AND unranked.segment_0 IS NOT DISTINCT FROM parts_of_rows.segment_0 AND unranked.segment_1 IS NOT DISTINCT FROM parts_of_rows.segment_1
-),
-row_values AS NOT MATERIALIZED (
-    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, part,
-        CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN t * beaten + (1 - t) * beaten_by END AS roc_auc_row,
-        CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) END AS average_precision_row
-    FROM (
-        SELECT *, coalesce(positive_above / nullif(weight_above, 0), 0) AS precision_at,
-            (positive_above - positive_tied / 2) / nullif(positive, 0) AS beaten_by,
-            1 - (weight_above / 2 + weight_over / 2 + positive_tied / 2 - positive_above) / nullif(negative, 0) AS beaten
-        FROM (
-            SELECT *,
-                CAST(sum(CAST(t / nullif(weight_above, 0) * 4611686018427387904e0 AS BIGINT)) OVER from_below AS DOUBLE) / 4611686018427387904e0 AS penalty
-            FROM (
-                SELECT * EXCLUDE (size, positive, negative), CAST(share_above * size AS UINTEGER) AS weight_above
-                FROM (
-                    SELECT *,
-                        CAST(CAST(sum(t) OVER by_score AS BIGINT) AS UINTEGER) AS positive_above,
-                        CAST(CAST(sum(t) OVER tied AS BIGINT) AS UINTEGER) AS positive_tied,
-                        cume_dist() OVER by_score AS share_above, CAST(rank() OVER by_score - 1 AS UINTEGER) AS weight_over
-                    FROM (
-                        SELECT *, CASE WHEN scored = 1 THEN y END AS t,
-                            CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
-                        FROM numbered
-                    )
-                    WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
-                )
-                LEFT JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
-            )
-            WINDOW from_below AS (PARTITION BY part ORDER BY weight_above DESC)
-        )
-        LEFT JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
-    )
+    SELECT unranked.* EXCLUDE (chunk, segment_0, segment_1), part, size
+    FROM unranked LEFT JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk AND unranked.segment_0 IS NOT DISTINCT FROM parts_of_rows.segment_0 AND unranked.segment_1 IS NOT DISTINCT FROM parts_of_rows.segment_1
 ),
 ranked AS NOT MATERIALIZED (
-    SELECT * EXCLUDE (part) FROM row_values LEFT JOIN (SELECT chunk, segment_0, segment_1, part FROM parts_of_rows) USING (part)
+    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, chunk, segment_0, segment_1,
+        t * beaten + (1 - t) * beaten_by AS roc_auc_row,
+        (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) AS average_precision_row
+    FROM (SELECT *, positive_above / weight_above AS precision_at,
+        (positive_above - positive_tied / 2) / positive AS beaten_by,
+        1 - (weight_above / 2 + weight_over / 2 + positive_tied / 2 - positive_above) / negative AS beaten
+    FROM (
+        SELECT *, CAST(packed & 4611686018427387903 AS BIGINT) / 144115188075855872e0 AS penalty,
+            CAST(share_from_below * part_size AS BIGINT) - rank_from_below + 1 AS alike,
+            CASE WHEN t = 1 THEN alike ELSE weight_above - weight_over - alike END AS positive_tied,
+            positive - CAST(packed >> 62 AS BIGINT) + positive_tied AS positive_above
+        FROM (
+            SELECT *, sum(t * (4611686018427387904 + CAST(144115188075855872e0 / weight_above AS BIGINT))) OVER from_below AS packed,
+                cume_dist() OVER from_below AS share_from_below, rank() OVER from_below AS rank_from_below
+            FROM (
+                SELECT *,
+                    CAST(cume_dist() OVER by_score * size AS UINTEGER) AS weight_above, CAST(rank() OVER by_score - 1 AS UINTEGER) AS weight_over
+                FROM (
+                    SELECT *, CASE WHEN scored = 1 THEN y END AS t,
+                        CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
+                    FROM numbered
+                )
+                WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
+            )
+            WINDOW from_below AS (PARTITION BY part ORDER BY 2 * weight_above + CAST(coalesce(t, 0) AS UINTEGER) DESC)
+        )
+        LEFT JOIN (
+            SELECT part, chunk, segment_0, segment_1, size AS part_size, nullif(negative_0, 0) AS negative,
+                CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN nullif(positive_0, 0) END AS positive
+            FROM parts_of_rows
+        ) USING (part)
+    ))
 ),
 observations AS MATERIALIZED (SELECT * FROM ranked),
 cells AS MATERIALIZED (
@@ -1209,48 +1215,46 @@ derived AS NOT MATERIALIZED (
 ),
 unranked AS NOT MATERIALIZED (SELECT * FROM derived),
 class_totals AS (
-    SELECT chunk, segment_0, segment_1, count(*) AS size,
+    SELECT chunk, segment_0, segment_1, CAST(count(*) AS UINTEGER) AS size,
         CAST(sum(w * CASE WHEN scored = 1 THEN y END) AS DOUBLE) AS positive_0, CAST(sum(w * (1 - CASE WHEN scored = 1 THEN y END)) AS DOUBLE) AS negative_0
     FROM unranked GROUP BY chunk, segment_0, segment_1
 ),
 parts_of_rows AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_totals AS one))),
 numbered AS NOT MATERIALIZED (
-    SELECT unranked.*, part FROM unranked LEFT JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk AND unranked.segment_0 IS NOT DISTINCT FROM parts_of_rows.segment_0 AND unranked.segment_1 IS NOT DISTINCT FROM parts_of_rows.segment_1
+    SELECT unranked.* EXCLUDE (chunk, segment_0, segment_1), part, size
+    FROM unranked LEFT JOIN parts_of_rows ON unranked.chunk = parts_of_rows.chunk AND unranked.segment_0 IS NOT DISTINCT FROM parts_of_rows.segment_0 AND unranked.segment_1 IS NOT DISTINCT FROM parts_of_rows.segment_1
 ),
-row_values AS NOT MATERIALIZED (
-    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, w, part,
-        CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN t * beaten + (1 - t) * beaten_by END AS roc_auc_row,
-        CASE WHEN t IS NOT NULL AND positive > 0 AND negative > 0 THEN (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) END AS average_precision_row
+ranked AS NOT MATERIALIZED (
+    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, w, chunk, segment_0, segment_1,
+        t * beaten + (1 - t) * beaten_by AS roc_auc_row,
+        (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) AS average_precision_row
+    FROM (SELECT *, coalesce(positive_above / nullif(weight_above, 0), 0) AS precision_at,
+        (positive_above - positive_tied / 2) / positive AS beaten_by,
+        1 - (weight_above / 2 + weight_over / 2 + positive_tied / 2 - positive_above) / negative AS beaten
     FROM (
-        SELECT *, coalesce(positive_above / nullif(weight_above, 0), 0) AS precision_at,
-            (positive_above - positive_tied / 2) / nullif(positive, 0) AS beaten_by,
-            1 - (weight_above / 2 + weight_over / 2 + positive_tied / 2 - positive_above) / nullif(negative, 0) AS beaten
-        FROM (
+        SELECT * FROM (
             SELECT *,
                 sum(w * t / nullif(weight_above, 0)) OVER from_below AS penalty
             FROM (
-                SELECT * EXCLUDE (size, positive, negative)
+                SELECT *,
+                    CAST(sum(w * t) OVER by_score AS DOUBLE) AS positive_above,
+                    CAST(sum(w * t) OVER tied AS DOUBLE) AS positive_tied,
+                    sum(w) OVER by_score AS weight_above, sum(w) OVER by_score - sum(w) OVER tied AS weight_over
                 FROM (
-                    SELECT *,
-                        CAST(sum(w * t) OVER by_score AS DOUBLE) AS positive_above,
-                        CAST(sum(w * t) OVER tied AS DOUBLE) AS positive_tied,
-                        sum(w) OVER by_score AS weight_above, sum(w) OVER by_score - sum(w) OVER tied AS weight_over
-                    FROM (
-                        SELECT *, CASE WHEN scored = 1 THEN y END AS t,
-                            CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
-                        FROM numbered
-                    )
-                    WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
+                    SELECT *, CASE WHEN scored = 1 THEN y END AS t,
+                        CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN score_1 END AS s
+                    FROM numbered
                 )
-                LEFT JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
+                WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
             )
             WINDOW from_below AS (PARTITION BY part ORDER BY s ASC)
         )
-        LEFT JOIN (SELECT part, size, positive_0 AS positive, negative_0 AS negative FROM parts_of_rows) USING (part)
-    )
-),
-ranked AS NOT MATERIALIZED (
-    SELECT * EXCLUDE (part) FROM row_values LEFT JOIN (SELECT chunk, segment_0, segment_1, part FROM parts_of_rows) USING (part)
+        LEFT JOIN (
+            SELECT part, chunk, segment_0, segment_1, size AS part_size, nullif(negative_0, 0) AS negative,
+                CASE WHEN positive_0 > 0 AND negative_0 > 0 THEN nullif(positive_0, 0) END AS positive
+            FROM parts_of_rows
+        ) USING (part)
+    ))
 ),
 observations AS MATERIALIZED (SELECT * FROM ranked),
 cells AS MATERIALIZED (

@@ -28,6 +28,8 @@ from apportion.source.opening import Data
 from apportion.source.options import ReadOptions
 
 _MANY_COLUMNS = 40
+# A Parquet file of this many rows is often one row group, which one thread reads. Its copy is read by all.
+_ONE_ROW_GROUP = range(200_000, 2_000_000)
 _PER_CALL_OPTIONS = ("timestamp_format", "encoding", "delimiter", "decimal_separator")
 
 
@@ -123,7 +125,8 @@ class Calculator:
             layout = run.layout()
             rows = run.rows(layout, numbered=layout.ranks_classes)
             # Learning may ask a question of each column, and each query would plan them all.
-            rows = rows.keep() if rows.costly or len(layout.columns) > _MANY_COLUMNS else rows
+            wide = len(layout.columns) > _MANY_COLUMNS
+            rows = rows.keep() if rows.costly or wide or run.row_count in _ONE_ROW_GROUP else rows
             run.model |= self.learn(run, rows, layout)
             scored = self.score(run, rows, layout)
             _, measured = measure(Measurement(run, scored, layout))

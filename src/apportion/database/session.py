@@ -118,6 +118,11 @@ class Session:
         """Another cursor on the same database, which can consume what this one streams."""
         return Session(self.user_connection, self.log)
 
+    def read_pages_on_demand(self) -> None:
+        """Fetching whole row groups ahead suits remote files. For local ones it doubles the memory and adds a fifth."""
+        with using(self.cursor):
+            self.cursor.execute("SET SESSION disable_parquet_prefetching = true")
+
     def _run(self, sql: str) -> Connection:
         self.log.append(sql)
         return self.cursor.execute(sql)

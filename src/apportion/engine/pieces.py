@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_CELLS_AN_EDGE = 2
+_CELLS_AN_EDGE = 8
 _CROWDED = 40
 
 

@@ -68,6 +68,7 @@ class Opener:
         kind, found = files.find_files(patterns)
         paths = files.path_list(found, patterns if self.portable else ())
         if kind == "parquet":
+            self.session.read_pages_on_demand()
             return files.parquet_table(self.session, found, paths, self.wanted)
         if self.portable:
             require(not self.options.encoding, "encoding= needs Python at run time. Save the file as UTF-8.")
