@@ -1,6 +1,6 @@
 """Finds which of many intervals holds a value, with a hash join on a grid: several times as fast as an ASOF join."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,11 @@ class Grid:
         finite = edges[np.isfinite(edges)] if np.isfinite(edges).any() else np.zeros(1)
         low, centre, high = map(float, np.quantile(finite, [0.1, 0.5, 0.9]))
         scale, cells = (high - low) / 2 or 1.0, _CELLS_AN_EDGE * len(finite) + 64
-        distance = (finite - centre) / scale
-        filled = np.unique(np.round(cells * distance / (1 + np.abs(distance))), return_counts=True)[1]
-        return cls(centre, scale, cells, bool(filled.max() > _CROWDED))
+        grid = cls(centre, scale, cells, crowded=False)
+        filled = np.unique(np.round(grid.places(finite)), return_counts=True)[1]
+        return replace(grid, crowded=bool(filled.max() > _CROWDED))
+
+    def places(self, values: np.ndarray) -> np.ndarray:
+        """Each value's cell, before it is rounded."""
+        distance = values - self.centre
+        return np.sign(distance) * (self.cells - self.cells * self.scale / (self.scale + np.abs(distance)))

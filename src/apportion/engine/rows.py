@@ -12,7 +12,7 @@ from apportion.database.templates import render
 from apportion.errors import InvalidArgumentsError
 from apportion.source.columns import Column
 
-_FEW_LEVELS = 12
+_FEW_LEVELS = 16
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Rows:
     def encode(self, text: str, levels: Sequence[str], values: Sequence[float], other: float) -> str:
         """The number for a category. A missing one stays missing."""
         if len(levels) <= _FEW_LEVELS:
-            return render("values.map_few", value=text, pairs=list(zip(levels, values, strict=True)), default=other)
+            return render("values.map_few", value=text, levels=list(levels), values=[*values, other])
         table = pa.table({"level": pa.array(levels, pa.string()), "mapped": pa.array(values, pa.float64())})
         return render("values.map_many", value=text, table=self.lookup(table), default=other)
 

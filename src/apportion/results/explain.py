@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from apportion.results import search
 from apportion.results.explanation import Explanation, Slice
 from apportion.results.pooling import Period, cut_columns
 from apportion.results.rereading import chosen_rows
-from apportion.results.slices import MOST_CODES, Cut
+from apportion.results.slices import Cut
 from apportion.results.worst import has_effects
 from apportion.source.opening import Data
 
@@ -36,9 +37,7 @@ def _find(
     candidates, likeliest = search.single_candidates(cuts, singles, whole, sign)
     paired = sorted(likeliest[:_MOST_PAIRED])
     if pairs and (wanted := list(itertools.combinations(paired, 2))):
-        found = np.stack([period.tallies(wanted) for period in periods], axis=1).reshape(
-            -1, 2, 4, MOST_CODES, MOST_CODES
-        )
+        found = np.stack([period.pair_tallies(wanted) for period in periods], axis=1)
         tallies = {
             (a, b): tally[..., : cuts[a].code_count, : cuts[b].code_count]
             for (a, b), tally in zip(wanted, found, strict=True)
@@ -143,11 +142,14 @@ def explain(
         for period in periods:
             period.weigh_effects(cuts)
         values = np.array([period.value for period in periods])
-        found = np.stack([period.tallies([(index, None) for index in range(len(cuts))]) for period in periods], axis=1)
+        found = np.stack([period.single_tallies() for period in periods], axis=1)
         singles = [tally[..., : cut.code_count] for cut, tally in zip(cuts, found, strict=True)]
         sign = 1.0 if values[1] > values[0] else -1.0
         candidates = _find(periods, cuts, singles, sign, pairs)
         own = [period.values_in([c.condition for c in candidates]) for period in periods] if candidates else []
+        # Proving a column free of NaN takes a scan, and spares its clauses a guard.
+        for at in {at for candidate in candidates for at, _ in candidate.parts if cuts[at].may_hold_nan}:
+            cuts[at] = replace(cuts[at], may_hold_nan=any(run.source.has_nan(by[at]) for run in runs))
 
     slices = [
         _describe(candidate.parts, candidate.tally, cuts, singles, values, [found.get(at) for found in own])

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,10 @@ from apportion.results.slices import LEVELS_A_PERIOD, MOST_CODES, Cut, range_edg
 from apportion.results.summary import Row
 
 _QUANTILE_SAMPLE = 50_000
-Pair = tuple[int, int | None]
+
+
+def _cell(first: str, second: str) -> str:
+    return f"CAST({first} * {MOST_CODES} + {second} AS USMALLINT)"
 
 
 @dataclass
@@ -52,17 +55,25 @@ class Period:
 
     def weigh_effects(self, cuts: Sequence[Cut]) -> None:
         run, layout = self.run, self.layout
-        codes = {f"code_{index}": cut.code(self.rows, f"by_{index}") for index, cut in enumerate(cuts)}
-        rows = run.calculator.score(
-            run, self.rows.add("coded", codes, without=[f"by_{i}" for i in range(len(cuts))]), layout
-        )
+        codes = [cut.code(self.rows, f"by_{index}") for index, cut in enumerate(cuts)]
+        # Two codes share a column, which halves what is stored and sorted, and the passes that tally single columns.
+        self._cells = {
+            f"cell_{at // 2}": _cell(codes[at], (*codes, "0")[at + 1]) for at in range(0, len(codes), 2)
+        }
+        decoded = {
+            f"code_{at}": f"CAST(cell_{at // 2} {'%' if at % 2 else '//'} {MOST_CODES} AS UTINYINT)"
+            for at in range(len(codes))
+        }
+        coded = self.rows.add("coded", self._cells, without=[f"by_{at}" for at in range(len(cuts))])
+        rows = run.calculator.score(run, coded, layout)
         rows = verified(Measurement(run, rows, layout), self.chosen).rows if self.chosen else rows.keep()
         if self.in_segments is not None:
             rows = rows.only("in_segments", where=f"{rows.segment_key} IN {literal(self.in_segments)}")
-        self.rows = dataclasses.replace(rows, segments=())
+        rows = dataclasses.replace(rows, segments=())
+        self.rows = rows.add("decoded", decoded)
         ranked = ranked_metrics(layout.components)
-        rows = rank_rows(pool(self.rows), layout.ranking, ranked, influence=True)
-        rows = rows.keep() if ranked else rows
+        rows = rank_rows(pool(rows), layout.ranking, ranked, influence=True)
+        rows = rows.add("unscored", {}, without=layout.ranking.scores).keep() if ranked and layout.ranking else rows
         plan = self._plan(rows, ranked_rows=bool(ranked))
         self.session = rows.session
         chunks = self.session.store(rows.select("SELECT * FROM chunks", plan.steps()))
@@ -73,23 +84,35 @@ class Period:
                 f"{self.component.label} is undefined in the {period}, so there is no change to explain."
             )
         self.value: float = values[0][0]
-        effects = render("slices.effects", rows=rows, chunks=chunks, formula=plan.formulas[0], codes=list(codes))
-        self.effects = self.session.store(rows.select(effects))
+        rows, keys = rows.add("decoded", decoded), [*self._cells, *decoded]
+        effects = render("slices.effects", rows=rows, chunks=chunks, formula=plan.formulas[0], codes=keys)
+        self.effects = f"({rows.select(effects)})"
 
     def _plan(self, rows: Rows, ranked_rows: bool = False) -> Reduction:
         layout = self.layout
         return Reduction(rows, layout, layout.components, 0, ranked_rows=ranked_rows, pooled=True, totals_as_means=True)
 
-    def tallies(self, pairs: Sequence[Pair]) -> np.ndarray:
-        """By pair, field of the tally and code; and by second code."""
-        found = self.session.small_arrow(render("slices.tallies", table=self.effects, pairs=pairs, stride=MOST_CODES))
-        pair, cell, *fields = (column.to_numpy() for column in found.columns)
-        tallies = np.zeros((len(pairs), 4, MOST_CODES**2))
-        tallies[pair, :, cell] = np.column_stack(fields)
-        return tallies
+    def _tallies(self, cells: Collection[str]) -> np.ndarray:
+        """By cell, field of the tally, first code and second code."""
+        query = render("slices.tallies", table=self.effects, cells=cells, weighted=self.rows.weighted)
+        number, cell, *fields = (column.to_numpy() for column in self.session.small_arrow(query).columns)
+        tallies = np.zeros((len(cells), 4, MOST_CODES**2))
+        tallies[number, :, cell] = np.column_stack(fields)
+        return tallies.reshape(-1, 4, MOST_CODES, MOST_CODES)
+
+    def single_tallies(self) -> np.ndarray:
+        """By column, field of the tally and code."""
+        found = self._tallies(self._cells)
+        return np.stack([found.sum(axis=3), found.sum(axis=2)], axis=1).reshape(-1, 4, MOST_CODES)[: len(self.by)]
+
+    def pair_tallies(self, pairs: Sequence[tuple[int, int]]) -> np.ndarray:
+        # So many passes are worth keeping the effects for.
+        self.effects = self.session.store(f"SELECT COLUMNS('^(code_|e$|w$)') FROM {self.effects}")
+        return self._tallies([_cell(f"CAST(code_{first} AS INTEGER)", f"code_{second}") for first, second in pairs])
 
     def overlaps(self, conditions: Sequence[str]) -> list[tuple[Any, ...]]:
-        return self.session.fetch(render("slices.overlaps", table=self.effects, conditions=conditions))
+        context = {"conditions": conditions, "weighted": self.rows.weighted}
+        return self.session.fetch(render("slices.overlaps", table=self.effects, **context))
 
     def values_in(self, conditions: Sequence[str]) -> dict[int, float]:
         """The metric of each slice's rows on their own."""
@@ -111,8 +134,7 @@ def cut_columns(periods: Sequence[Period]) -> list[Cut]:
     cuts = []
     for name, alias, column, is_number in zip(analysis.by, names, analysis.columns, numeric, strict=True):
         if is_number:
-            has_nan = any(period.run.source.has_nan(name) for period in periods)
-            cuts.append(Cut(name, column, *range_edges(sample[alias].to_numpy()), has_nan=has_nan))
+            cuts.append(Cut(name, column, *range_edges(sample[alias].to_numpy()), may_hold_nan=column.is_float))
             continue
         counts = [pair for period in periods for pair in count_levels(period.rows, alias, LEVELS_A_PERIOD)]
         cuts.append(Cut(name, column, levels=list(dict.fromkeys(level for level, _ in counts))))

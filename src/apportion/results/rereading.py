@@ -60,7 +60,10 @@ def narrowed_layout(run: Run, component: Component) -> Layout:
 
 def within(rows: Rows, chosen: list[Row]) -> Rows:
     """The rows of the chosen chunks."""
-    return rows.only("chosen", where=f"chunk IN ({', '.join(map(str, sorted({row['chunk'] for row in chosen})))})")
+    chunks = sorted({row["chunk"] for row in chosen})
+    if chunks[-1] - chunks[0] < len(chunks):  # A long IN list is a join.
+        return rows.only("chosen", where=f"chunk BETWEEN {chunks[0]} AND {chunks[-1]}")
+    return rows.only("chosen", where=f"chunk IN ({', '.join(map(str, chunks))})")
 
 
 def changed() -> InvalidDataError:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from apportion.database.templates import identifier, literal, render
+from apportion.engine.pieces import Grid
 from apportion.engine.rows import Rows
 from apportion.source.columns import Column
 
@@ -48,7 +49,7 @@ class Cut:
     each_value: bool = False
     """The edges are all the values that the reference has."""
     levels: list[str] | None = None
-    has_nan: bool = False
+    may_hold_nan: bool = False
 
     @property
     def code_count(self) -> int:
@@ -56,9 +57,15 @@ class Cut:
 
     def code(self, rows: Rows, value: str) -> str:
         if self.levels is None:
-            return render("slices.range_code", value=value, edges=self.edges)
+            edges = np.array(self.edges, dtype=float)
+            grid = Grid.over(edges)
+            # A little more than half a cell each way, so that it does not matter how the borders round.
+            cells, places = np.arange(-grid.cells, grid.cells + 1), grid.places(edges)
+            before, through = np.searchsorted(places, cells - 0.501), np.searchsorted(places, cells + 0.501)
+            context = {"grid": grid, "firsts": (before + 1).tolist(), "steps": int(max(through - before))}
+            return render("slices.range_code", value=value, edges=self.edges, **context)
         codes = list(range(1, len(self.levels) + 1))
-        return f"CAST(coalesce({rows.encode(value, self.levels, codes, len(codes) + 1)}, 0) AS UTINYINT)"
+        return f"coalesce({rows.encode(value, self.levels, codes, len(codes) + 1)}, 0)"
 
     @cached_property
     def partition(self) -> list[Span]:
@@ -96,7 +103,7 @@ class Cut:
 
     def where(self, span: Span) -> str:
         value = identifier(self.name)
-        if self.has_nan:
+        if self.may_hold_nan:
             # NaN is missing here, and DuckDB would rank it above every number.
             value = f"({render('values.nan_as_null', value=value)})"
         if span == (0, 0):
