@@ -533,10 +533,7 @@ ranked AS NOT MATERIALIZED (
         (positive_above - positive_tied / 2) / positive AS beaten_by,
         1 - (weight_above / 2 + weight_over / 2 + positive_tied / 2 - positive_above) / negative AS beaten
     FROM (
-        SELECT * FROM (
-            SELECT *,
-                sum(w * t / nullif(weight_above, 0)) OVER from_below AS penalty
-            FROM (
+        WITH placed AS NOT MATERIALIZED (
                 SELECT *,
                     CAST(sum(w * t) OVER by_score AS DOUBLE) AS positive_above,
                     CAST(sum(w * t) OVER tied AS DOUBLE) AS positive_tied,
@@ -547,8 +544,10 @@ ranked AS NOT MATERIALIZED (
                     FROM numbered
                 )
                 WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
-            )
-            WINDOW from_below AS (PARTITION BY part ORDER BY s ASC)
+        )
+        SELECT * FROM (
+            SELECT *, sum(w * t / nullif(weight_above, 0)) OVER from_below AS penalty
+            FROM placed WINDOW from_below AS (PARTITION BY part ORDER BY s ASC)
         )
         LEFT JOIN (
             SELECT part, chunk, segment_0, segment_1, size AS part_size, nullif(negative_0, 0) AS negative,
@@ -1232,10 +1231,7 @@ ranked AS NOT MATERIALIZED (
         (positive_above - positive_tied / 2) / positive AS beaten_by,
         1 - (weight_above / 2 + weight_over / 2 + positive_tied / 2 - positive_above) / negative AS beaten
     FROM (
-        SELECT * FROM (
-            SELECT *,
-                sum(w * t / nullif(weight_above, 0)) OVER from_below AS penalty
-            FROM (
+        WITH placed AS NOT MATERIALIZED (
                 SELECT *,
                     CAST(sum(w * t) OVER by_score AS DOUBLE) AS positive_above,
                     CAST(sum(w * t) OVER tied AS DOUBLE) AS positive_tied,
@@ -1246,8 +1242,10 @@ ranked AS NOT MATERIALIZED (
                     FROM numbered
                 )
                 WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
-            )
-            WINDOW from_below AS (PARTITION BY part ORDER BY s ASC)
+        )
+        SELECT * FROM (
+            SELECT *, sum(w * t / nullif(weight_above, 0)) OVER from_below AS penalty
+            FROM placed WINDOW from_below AS (PARTITION BY part ORDER BY s ASC)
         )
         LEFT JOIN (
             SELECT part, chunk, segment_0, segment_1, size AS part_size, nullif(negative_0, 0) AS negative,

@@ -13,7 +13,7 @@ from apportion.arguments import Names, as_subset
 from apportion.baseline.thresholds import StandardDeviationThreshold, Threshold
 from apportion.calculators.base import require_threshold
 from apportion.calculators.monitor import ColumnMonitor
-from apportion.database.templates import render
+from apportion.database.templates import BRANCHES, render
 from apportion.engine.layout import Findings, Layout, Model
 from apportion.engine.pieces import Grid
 from apportion.engine.rows import Rows
@@ -24,7 +24,7 @@ from apportion.metrics.catalogue import UNIVARIATE
 from apportion.metrics.components import Component
 from apportion.models.features import read_features
 
-_GRIDDED_COLUMNS = 16
+_ROWS_A_BIN = 10  # With fewer, sorting the rows costs less than listing the bins on a grid.
 _ORDERED = ("kolmogorov_smirnov", "wasserstein")
 _CONTINUOUS = (*_ORDERED, "jensen_shannon", "hellinger", "psi")
 _CATEGORICAL = ("chi2", "l_infinity", "jensen_shannon", "hellinger", "psi")
@@ -86,7 +86,7 @@ class UnivariateDriftCalculator(ColumnMonitor):
             not run.portable or all(component.metric != "chi2" for component in components),
             "chi2 needs Python at run time for its p-value, so it cannot be exported as SQL. Leave it out.",
         )
-        steps = functools.partial(self._distances, run.model, components)
+        steps = functools.partial(self._distances, run.model, components, run.row_count)
         return Layout(
             columns,
             components,
@@ -107,13 +107,16 @@ class UnivariateDriftCalculator(ColumnMonitor):
     def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
         return scoped(rows, run.model)
 
-    def _distances(self, model: Model, components: list[Component], rows: Rows) -> str:
+    def _distances(self, model: Model, components: list[Component], row_count: int, rows: Rows) -> str:
         continuous = [index for index, is_category in enumerate(model["categorical"]) if not is_category]
         grids = {}
-        if not rows.segments and not self.exact and len(continuous) <= _GRIDDED_COLUMNS:
+        if not self.exact and len(continuous) <= BRANCHES:
             for index, table in zip(continuous, model["bins"], strict=True):
-                if not (grid := Grid.over(table["low"].to_numpy())).crowded:
-                    grids[index] = (rows.lookup(table.select(["bin", "low", "top", "centre"])), grid)
+                if (rows.portable and not rows.segments) or row_count > _ROWS_A_BIN * len(table):
+                    scopes = np.flatnonzero(np.diff(table["scope"].to_numpy())) + 1
+                    by_scope = [Grid.over(edges) for edges in np.split(table["low"].to_numpy(), scopes)]
+                    if not any(grid.crowded for grid in by_scope):
+                        grids[index] = (rows.lookup(table.select(["scope", "bin", "low", "top", "centre"])), by_scope)
         position = {name: index for index, name in enumerate(self.columns)}
         wanted = {
             "component": pa.array(range(len(components)), pa.int32()),

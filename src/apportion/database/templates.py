@@ -14,6 +14,8 @@ import jinja2
 _PACKAGE = Path(__file__).parents[1]
 # The wheel holds the templates inside the package; a checkout holds them at its top.
 SQL_FOLDER = _PACKAGE / "sql" if (_PACKAGE / "sql").is_dir() else _PACKAGE.parents[1] / "sql"
+BRANCHES = 16
+"""DuckDB plans all of a step again for each step that reads it, so many columns are split among at most this many."""
 
 
 def identifier(name: str) -> str:
@@ -73,6 +75,7 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         identifier=identifier, literal=literal, list_literal=list_literal, add=add, numbered=numbered
     )
+    environment.globals["BRANCHES"] = BRANCHES
     return environment
 
 

@@ -102,7 +102,7 @@ class Run:
         if request.since and (name := calculator.timestamp_column):
             where = at_or_after(source, name, read_timestamps(source, name), request.since)
             source.table = dataclasses.replace(
-                source.table, sql=render("read.filtered", table=source.table.sql, where=where), has_statistics=False
+                source.table, sql=render("read.filtered", table=source.table.sql, where=where), parquet_files=0
             )
         if request.targets is not None:
             require(request.identifier, "targets= is joined by an identifier. Name it with identifier_column_name.")

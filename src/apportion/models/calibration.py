@@ -97,7 +97,7 @@ def _pieces(scores: np.ndarray, probabilities: np.ndarray) -> pa.Table:
 def apply_isotonic(rows: Rows, classes: Sequence[int], fits: Sequence[dict[str, np.ndarray] | None]) -> Rows:
     """Add `calibrated_<k>` for each class, in SQL."""
     curves = {
-        number: (rows.lookup(_pieces(fit["scores"], fit["probabilities"])), Grid.over(fit["scores"])) if fit else None
+        number: (rows.lookup(_pieces(fit["scores"], fit["probabilities"])), [Grid.over(fit["scores"])]) if fit else None
         for number, fit in zip(classes, fits, strict=True)
     }
     return rows.then("calibration.apply", "calibrated", curves=curves)

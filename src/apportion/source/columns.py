@@ -1,12 +1,13 @@
 """Gives columns their meaning: a number, a category, a weight. Casting and validation happen here, once."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from apportion.database.session import Session
-from apportion.database.templates import identifier, literal, render
+from apportion.database.templates import identifier, list_literal, literal, render
 from apportion.errors import InvalidDataError, unknown
 from apportion.source import numbers
 from apportion.source.options import ReadOptions
@@ -86,7 +87,16 @@ class Source:
 
     @property
     def position(self) -> str:
-        return POSITION if self.is_reordered else "row_number() OVER () - 1"
+        if self.is_reordered:
+            return POSITION
+        # Parquet numbers its own rows, on every thread. A window does so on one.
+        if self.portable or not self.table.has_statistics or self.has("file_row_number") or self.has("file_index"):
+            return "row_number() OVER () - 1"
+        if self.table.parquet_files == 1:
+            return "file_row_number"
+        sizes = dict(self.inspect("file_sizes"))
+        starts = itertools.accumulate((sizes.get(index, 0) for index in range(self.table.parquet_files)), initial=0)
+        return f"{list_literal(list(starts), 'BIGINT')}[CAST(file_index AS BIGINT) + 1] + file_row_number"
 
     @property
     def is_reordered(self) -> bool:

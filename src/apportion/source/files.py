@@ -14,7 +14,6 @@ from apportion.source.delimited import find_layout
 from apportion.source.options import ReadOptions
 from apportion.source.table import Table, find_column
 
-_FEW_FILES = 50  # Beyond this, opening every file again costs more than their statistics save.
 _FORMATS = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
     **dict.fromkeys((".csv", ".tsv", ".tab", ".psv", ".txt"), "csv"),
@@ -84,7 +83,7 @@ def path_list(files: Sequence[Path], patterns: Sequence[str | os.PathLike[str]] 
 def parquet_table(session: Session, files: Sequence[Path], paths: str, wanted: Collection[str]) -> Table:
     def read(partitioned: bool) -> Table:
         sql = render("read.parquet", paths=paths, several=len(files) > 1 or "*" in paths, partitioned=partitioned)
-        return Table(sql, session.types(sql), has_statistics=len(files) <= _FEW_FILES)
+        return Table(sql, session.types(sql), parquet_files=len(files))
 
     table = read(partitioned=False)
     keys = [part.partition("=")[0] for part in files[0].parent.parts if "=" in part]

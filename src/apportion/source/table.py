@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 POSITION = "apportion_position"
+_FEW_FILES = 50  # Beyond this, opening every file again costs more than their statistics save.
 
 
 @dataclass(frozen=True)
@@ -15,8 +16,13 @@ class Table:
     """Columns of text files, whose type is whatever their values turn out to be."""
     decimal_hint: str | None = None
     """The decimal separator that the file as a whole suggests."""
-    has_statistics: bool = False
-    """A column's minimum, maximum and count are known without reading it."""
+    parquet_files: int = 0
+    """How many, if `sql` reads them as they are."""
+
+    @property
+    def has_statistics(self) -> bool:
+        """A column's minimum, maximum and count are known without reading it."""
+        return 0 < self.parquet_files <= _FEW_FILES
 
 
 def fold(name: str) -> str:
