@@ -203,6 +203,7 @@ def _connection():
     import apportion
 
     connection = apportion.connect()
+    connection.execute("SET disable_parquet_prefetching = true")  # As the API does for local files.
     apportion.install_macros(connection)
     return connection
 

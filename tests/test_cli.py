@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -263,3 +264,17 @@ def test_the_demo_finds_its_fault(cli, tmp_path):
     assert slices[0]["where"] == """"region" = 'north'"""
     cli("report here/monitor.toml -o again.html")
     assert "holds other files" in cli("demo .", 1)
+
+
+def test_amounts_with_separators_are_not_taken_for_classes(cli, tmp_path):
+    (tmp_path / "a.csv").write_text("y;y_pred\n" + "1.250,5;1.000,5\n2.000,5;2.250,5\n" * 10)
+    rows = json.loads(cli("metrics a.csv --y-true y --y-pred y_pred --metric mae --format json"))
+    assert {row["value"] for row in rows} == {250}
+
+
+def test_an_ascii_terminal_gets_the_table_too(tmp_path):
+    sample().assign(group="Zürich").to_csv(tmp_path / "a.csv", index=False)
+    command = [installed("apportion"), "metrics", tmp_path / "a.csv", "--y-true", "y", "--y-pred", "p"]
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = subprocess.run([*command, "--segment-by", "group"], capture_output=True, env=environment, check=True)
+    assert b"Z?rich" in done.stdout

@@ -233,3 +233,26 @@ def test_medians_are_exact_whether_or_not_they_stay_near_the_reference():
     result = build("median", chunk_size=10_000).fit(reference).calculate(analysis)
     assert "list_median" in result.sql
     assert_close(long(result)["value"], analysis.groupby(analysis.index // 10_000).median().stack(), 1e-14)
+
+
+def test_drift_of_large_and_unlike_segments_equals_scipy():
+    rng = np.random.default_rng(5)
+
+    def frame(rows, shift, segments):
+        segment = rng.choice(segments, rows)
+        x = np.where(segment == "wide", 1e3 * rng.standard_t(3, rows), rng.normal(900, 100, rows))
+        return pd.DataFrame({"segment": segment, "x": x * shift})
+
+    # The rows outnumber the bins, so that they are placed on each segment's grid.
+    reference, analysis = frame(1_000, 1, ["wide", "narrow"]), frame(60_000, 1.01, ["wide", "narrow", "new"])
+    methods = ["kolmogorov_smirnov", "wasserstein"]
+    calculator = apportion.UnivariateDriftCalculator(
+        "x", continuous_methods=methods, segment_by="segment", chunk_number=1
+    )
+    result = calculator.fit(reference).calculate(analysis)
+    assert "ASOF" not in result.sql
+    found = long(result).set_index(["segment", "metric"])["value"]
+    for segment, rows in analysis.groupby("segment"):
+        before = reference["x"] if segment == "new" else reference["x"][reference["segment"] == segment]
+        assert found[segment, methods[0]] == pytest.approx(stats.ks_2samp(before, rows["x"]).statistic, abs=2e-4)
+        assert found[segment, methods[1]] == pytest.approx(stats.wasserstein_distance(before, rows["x"]), rel=0.01)

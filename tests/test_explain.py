@@ -186,3 +186,23 @@ def test_worst_rows_follow_the_direction(case, metric, shift, extreme, tmp_path)
     calculator = build(case, **({"column_names": "price"} if case == "avg" else {})).fit(sample(1))
     worst = calculator.calculate(tmp_path / "a.csv").worst_rows(metric, 1, chunk="alerts")
     assert worst["row_index"][0] == 333 and worst["price"][0] == pytest.approx(data["price"].agg(extreme))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.random.default_rng(0).normal(size=4_000).round(2),
+        np.exp(np.random.default_rng(1).normal(size=4_000) * 9),
+        np.repeat([-1e300, 0, 1e-300, 2e-300, 1, 1e300], 700),
+        np.full(4_000, 3.0),
+    ],
+    ids=["on the edges", "heavy tail", "crowded", "constant"],
+)
+def test_each_range_holds_the_rows_that_its_clause_selects(values, connection):
+    reference = pd.DataFrame({"x": np.append(values, [np.inf, -np.inf, np.nan]), "amount": 1.0})
+    analysis = reference.assign(amount=2.0)
+    result = apportion.SummaryStatsAvgCalculator("amount", chunk_number=1).fit(reference).calculate(analysis)
+    ranges = result.explain(by="x", chunk=0).breakdown("x")
+    selected = [len(connection.from_df(analysis).filter(where)) for where in ranges["where"]]
+    assert_close(ranges["share_analysis"] * len(analysis), selected)
+    assert sum(selected) == len(analysis)

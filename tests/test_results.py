@@ -272,3 +272,16 @@ def test_past_a_limit_the_refusal_is_clear(call, message):
     data = ANALYSIS.sample(250_000, replace=True, ignore_index=True, random_state=0).assign(id=range(250_000))
     with pytest.raises(apportion.InvalidDataError, match=f"{message}, and the limit is"):
         call(data)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: build("avg").save(None),
+        lambda: apportion.install_macros(None),
+        lambda: apportion.MissingValuesCalculator("x", normalize="no"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(call):
+    with pytest.raises(apportion.InvalidArgumentsError, match=r"path|connection|normalize"):
+        call()

@@ -371,3 +371,15 @@ def test_parquet_statistics_spare_checks_only_when_they_prove_them(change, messa
     connection.sql(f"SELECT * REPLACE ({spoilt}) FROM small").write_parquet(str(tmp_path / "spoilt.parquet"))
     with pytest.raises(apportion.InvalidDataError, match=message):
         outcome(tmp_path / "spoilt.parquet")
+
+
+@pytest.mark.parametrize("own_column", ["spare", "file_row_number", "file_index"])
+def test_rows_are_numbered_through_parquet_files_of_many_row_groups(own_column, tmp_path):
+    data = SMALL.assign(**{own_column: 7})
+    parts = {"c": data[:70], "empty": data[:0], "a": data[70:75], "b": data[75:]}
+    for name, part in parts.items():
+        part.to_parquet(tmp_path / f"{name}.parquet", row_group_size=16)
+    data.to_parquet(tmp_path / "whole.parquet", row_group_size=16)
+    by_size = {"chunk_period": None, "chunk_size": 50}
+    for paths in ([tmp_path / f"{name}.parquet" for name in parts], tmp_path / "whole.parquet"):
+        assert_same(outcome(paths, **by_size), outcome(SMALL, **by_size))

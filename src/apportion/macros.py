@@ -9,6 +9,7 @@ from apportion.database.templates import SQL_FOLDER, render
 from apportion.engine.layout import Layout
 from apportion.engine.reduction import Reduction, rank_rows, ranked_metrics
 from apportion.engine.rows import Rows
+from apportion.errors import require
 from apportion.metrics.catalogue import CLASSIFICATION, REGRESSION
 from apportion.metrics.classification import Classifier, class_inputs, needs_probabilities, over_classes
 from apportion.metrics.components import Component
@@ -122,6 +123,7 @@ def generate() -> str:
 
 def install_macros(connection: Connection, *, temporary: bool = False) -> None:
     """Create the macros in the connection's database: for this connection alone if `temporary` or read-only."""
+    require(isinstance(connection, Connection), "install_macros needs a DuckDB connection.")
     with using(connection):
         ((read_only,),) = connection.sql(render("read.is_read_only")).fetchall()
         text = MACROS_FILE.read_text(encoding="utf-8")

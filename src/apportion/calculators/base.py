@@ -123,7 +123,7 @@ class Calculator:
         request = _request(reference_data, targets, identifier_column_name, reading)
         with Run(self, request, fitting=True) as run:
             layout = run.layout()
-            rows = run.rows(layout, numbered=layout.ranks_classes)
+            rows = run.rows(layout)
             # Learning may ask a question of each column, and each query would plan them all.
             wide = len(layout.columns) > _MANY_COLUMNS
             rows = rows.keep() if rows.costly or wide or run.row_count in _ONE_ROW_GROUP else rows
@@ -173,9 +173,7 @@ class Calculator:
                 if run.request.targets is None and not run.portable:
                     # Rising identifiers give the source order themselves, and numbering rows takes a single thread.
                     numbered = not run.source.require_unique(identifier) or run.source.is_reordered
-        rows = self.score(
-            run, run.rows(layout, numbered=numbered or (bool(selected) and layout.ranks_classes), more=more), layout
-        )
+        rows = self.score(run, run.rows(layout, numbered=numbered, by_row=bool(selected), more=more), layout)
         return prepare(run, rows, layout, selected), selected
 
     def run(self, request: Request, include_instance_metrics: bool | Names | None = False) -> Result:

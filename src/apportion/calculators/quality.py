@@ -12,6 +12,7 @@ from apportion.engine.layout import Layout, Model
 from apportion.engine.rows import Rows
 from apportion.engine.run import Run
 from apportion.engine.scopes import learn_scopes, scoped
+from apportion.errors import choose
 from apportion.metrics.catalogue import COLUMN
 from apportion.metrics.components import column_components
 from apportion.metrics.shapes import Additive
@@ -24,6 +25,10 @@ class _Quality(ColumnMonitor):
     normalize: bool = True
 
     metric: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        choose("normalize", self.normalize, (True, False))
 
     def _layout(self, prefix: str, values: list[str], never_null: bool = False) -> Layout:
         definition = COLUMN[self.metric]

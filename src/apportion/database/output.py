@@ -6,12 +6,13 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from apportion.errors import InvalidDataError, StorageError
+from apportion.errors import InvalidDataError, StorageError, require
 
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path, and move it over `path` only if the block ends well."""
+    require(isinstance(path, str | os.PathLike), f"Give the path of the file to write, not {path!r}.")
     target = Path(path).expanduser().resolve()
     try:
         with tempfile.TemporaryDirectory(prefix=".apportion-", dir=target.parent) as folder:

@@ -89,13 +89,5 @@ class Reduction:
         if self.ranked_rows:
             means += [f"{metric.name}_row" for metric in ranked_metrics(self.layout.components)]
         needed = set(re.findall(r"\w+", " ".join([*sums.aggregates, *(t for r in sums.rankings for t in r.truths)])))
-        return render(
-            "reduce",
-            rows=self.rows,
-            plan=self,
-            sums=sums,
-            stamped=stamped,
-            keys=keys,
-            means=[mean for mean in means if mean in needed],
-            ranks_cells=self.ranks_cells,
-        )
+        means = [mean for mean in means if mean in needed]
+        return render("reduce", rows=self.rows, plan=self, stamped=stamped, keys=keys, means=means)

@@ -46,6 +46,7 @@ class Run:
         portable: bool = False,
         also: Sequence[str] | None = (),
         again: bool = False,
+        on_reference: bool = False,
     ) -> None:
         """`also` names more columns to read; None is all of them. `again` says that the data has been read before."""
         self.calculator, self.request, self.fitting, self.portable = calculator, request, fitting, portable
@@ -56,7 +57,7 @@ class Run:
         self._pipes: list[Pipe] = []
         self._options = dataclasses.replace(calculator.read_options, **request.reading)
         self._also, self._again = also, again
-        self.on_reference = fitting
+        self.on_reference = fitting or on_reference
 
     def __enter__(self) -> "Run":
         self.source = self._open()
@@ -155,10 +156,16 @@ class Run:
         limits.enforce("result rows", groups * len(layout.components))
         return groups < 2**16
 
-    def rows(self, layout: Layout, *, numbered: bool = False, more: Mapping[str, str] | None = None) -> Rows:
-        """Typed rows with their chunk. They have `position` if `numbered`, or if something needs it."""
+    def rows(
+        self, layout: Layout, *, numbered: bool = False, by_row: bool = True, more: Mapping[str, str] | None = None
+    ) -> Rows:
+        """Typed rows with their chunk. They have `position` if `numbered`, or if something needs it.
+
+        Without `by_row`, no row's own value or effect will be asked for.
+        """
         calculator, source = self.calculator, self.source
         columns = {}
+        numbered |= by_row and layout.ranks_classes
         if numbered or calculator.numbers_rows(self) or not isinstance(calculator.chunks, PeriodBasedChunker):
             columns["position"] = source.position
         self.has_positions = "position" in columns

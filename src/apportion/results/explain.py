@@ -131,8 +131,10 @@ def explain(
     in_segments = None if segment is None else sorted({row["segment_key"] for row in chosen})
 
     with contextlib.ExitStack() as stack:
-        runs = [stack.enter_context(Run(calculator, one, also=by, again=True)) for one in (request, result.request)]
-        runs[0].on_reference = True
+        runs = [
+            stack.enter_context(Run(calculator, one, also=by, again=True, on_reference=is_reference))
+            for one, is_reference in ((request, True), (result.request, False))
+        ]
         by = list(dict.fromkeys(by or _default_columns(result, runs)))
         require(by, "The data has no other columns to slice by. Name some with by=.")
         periods = [

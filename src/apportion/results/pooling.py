@@ -49,17 +49,14 @@ class Period:
             f"by_{index}": source.number(name) if is_number else column.text
             for index, (name, column, is_number) in enumerate(zip(self.by, self.columns, numeric, strict=True))
         }
-        numbered = self.chosen is None or self.layout.ranks_classes
-        rows = self.run.rows(self.layout, numbered=numbered, more=more)
+        rows = self.run.rows(self.layout, numbered=self.chosen is None, more=more)
         self.rows = within(rows, self.chosen) if self.chosen else rows
 
     def weigh_effects(self, cuts: Sequence[Cut]) -> None:
         run, layout = self.run, self.layout
         codes = [cut.code(self.rows, f"by_{index}") for index, cut in enumerate(cuts)]
         # Two codes share a column, which halves what is stored and sorted, and the passes that tally single columns.
-        self._cells = {
-            f"cell_{at // 2}": _cell(codes[at], (*codes, "0")[at + 1]) for at in range(0, len(codes), 2)
-        }
+        self._cells = {f"cell_{at // 2}": _cell(codes[at], (*codes, "0")[at + 1]) for at in range(0, len(codes), 2)}
         decoded = {
             f"code_{at}": f"CAST(cell_{at // 2} {'%' if at % 2 else '//'} {MOST_CODES} AS UTINYINT)"
             for at in range(len(codes))
