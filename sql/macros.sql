@@ -336,8 +336,9 @@ class_0 AS MATERIALIZED (
         sum(w * ((t_0) * (positive_above_0) / nullif((weight_above_0), 0))) AS total_average_precision_0
     FROM (
         SELECT * EXCLUDE (low_bits),
-            sum(w * t_0) OVER by_score AS positive_above_0,
-            sum(w) OVER by_score AS weight_above_0, sum(w) OVER by_score - sum(w) OVER tied AS weight_over_0
+            sum(w * CAST(t_0 AS DOUBLE)) OVER by_score AS positive_above_0,
+            sum(w * CAST(1 AS DOUBLE)) OVER by_score AS weight_above_0,
+            weight_above_0 - sum(w * CAST(1 AS DOUBLE)) OVER tied AS weight_over_0
         FROM (
             SELECT part, low_bits, w, score_1 AS s, y AS t_0
             FROM (
@@ -535,8 +536,8 @@ ranked AS NOT MATERIALIZED (
     FROM (
         WITH placed AS NOT MATERIALIZED (
                 SELECT *,
-                    CAST(sum(w * t) OVER by_score AS DOUBLE) AS positive_above,
-                    CAST(sum(w * t) OVER tied AS DOUBLE) AS positive_tied,
+                    CAST(sum(w * CAST(t AS DOUBLE)) OVER by_score AS DOUBLE) AS positive_above,
+                    CAST(sum(w * CAST(t AS DOUBLE)) OVER tied AS DOUBLE) AS positive_tied,
                     sum(w) OVER by_score AS weight_above, sum(w) OVER by_score - sum(w) OVER tied AS weight_over
                 FROM (
                     SELECT *, CASE WHEN scored = 1 THEN y END AS t,
@@ -546,7 +547,7 @@ ranked AS NOT MATERIALIZED (
                 WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
         )
         SELECT * FROM (
-            SELECT *, sum(w * t / nullif(weight_above, 0)) OVER from_below AS penalty
+            SELECT *, sum(w * CAST(t / nullif(weight_above, 0) AS DOUBLE)) OVER from_below AS penalty
             FROM placed WINDOW from_below AS (PARTITION BY part ORDER BY s ASC)
         )
         LEFT JOIN (
@@ -1051,8 +1052,9 @@ class_0 AS MATERIALIZED (
         sum(w * ((t_0) * (positive_above_0) / nullif((weight_above_0), 0))) AS total_average_precision_0
     FROM (
         SELECT * EXCLUDE (low_bits),
-            sum(w * t_0) OVER by_score AS positive_above_0,
-            sum(w) OVER by_score AS weight_above_0, sum(w) OVER by_score - sum(w) OVER tied AS weight_over_0
+            sum(w * CAST(t_0 AS DOUBLE)) OVER by_score AS positive_above_0,
+            sum(w * CAST(1 AS DOUBLE)) OVER by_score AS weight_above_0,
+            weight_above_0 - sum(w * CAST(1 AS DOUBLE)) OVER tied AS weight_over_0
         FROM (
             SELECT part, low_bits, w, score_1 AS s, y AS t_0
             FROM (
@@ -1233,8 +1235,8 @@ ranked AS NOT MATERIALIZED (
     FROM (
         WITH placed AS NOT MATERIALIZED (
                 SELECT *,
-                    CAST(sum(w * t) OVER by_score AS DOUBLE) AS positive_above,
-                    CAST(sum(w * t) OVER tied AS DOUBLE) AS positive_tied,
+                    CAST(sum(w * CAST(t AS DOUBLE)) OVER by_score AS DOUBLE) AS positive_above,
+                    CAST(sum(w * CAST(t AS DOUBLE)) OVER tied AS DOUBLE) AS positive_tied,
                     sum(w) OVER by_score AS weight_above, sum(w) OVER by_score - sum(w) OVER tied AS weight_over
                 FROM (
                     SELECT *, CASE WHEN scored = 1 THEN y END AS t,
@@ -1244,7 +1246,7 @@ ranked AS NOT MATERIALIZED (
                 WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
         )
         SELECT * FROM (
-            SELECT *, sum(w * t / nullif(weight_above, 0)) OVER from_below AS penalty
+            SELECT *, sum(w * CAST(t / nullif(weight_above, 0) AS DOUBLE)) OVER from_below AS penalty
             FROM placed WINDOW from_below AS (PARTITION BY part ORDER BY s ASC)
         )
         LEFT JOIN (

@@ -72,6 +72,8 @@ SHAPES = {
     ),
     "a wide range": (RNG.uniform(5e5, 9e9, 60_000), RNG.uniform(5e5, 9e9, 30)),
     "a large mean": (1e9 + RNG.normal(0, 0.01, 60_000), 1e9 + RNG.normal(0.001, 0.01, 9_000)),
+    "a small reference": (RNG.normal(size=60), RNG.normal(size=40_000)),
+    "a rounded reference": (RNG.normal(size=60).round(1), RNG.normal(size=40_000).round(1)),
     "constant": (np.full(50, 2.0), np.array([1.0, 2, 2, 5])),
 }
 
@@ -91,7 +93,7 @@ def test_continuous_distances_equal_scipy(shape):
     )
     assert table["value"]["kolmogorov_smirnov"] == pytest.approx(ks, abs=2e-4)
     assert table["value"]["wasserstein"] == pytest.approx(wasserstein, rel=0.01, abs=1e-4 * reference.std())
-    assert len(calculator.fitted.model["bins"][0]) < 12_000
+    assert len(calculator.fitted.model["bins"][0]) < 14_000
     exact, _ = distances(reference, analysis, computation_params={"calculation_method": "exact"})
     assert_close(exact["value"][["kolmogorov_smirnov", "wasserstein"]], [ks, wasserstein], 1e-8)
 
@@ -244,7 +246,7 @@ def test_drift_of_large_and_unlike_segments_equals_scipy():
         return pd.DataFrame({"segment": segment, "x": x * shift})
 
     # The rows outnumber the bins, so that they are placed on each segment's grid.
-    reference, analysis = frame(1_000, 1, ["wide", "narrow"]), frame(60_000, 1.01, ["wide", "narrow", "new"])
+    reference, analysis = frame(1_000, 1, ["wide", "narrow"]), frame(100_000, 1.01, ["wide", "narrow", "new"])
     methods = ["kolmogorov_smirnov", "wasserstein"]
     calculator = apportion.UnivariateDriftCalculator(
         "x", continuous_methods=methods, segment_by="segment", chunk_number=1

@@ -153,3 +153,13 @@ def test_effects_are_the_derivatives_by_weight(case):
         {label: result.worst_rows(label, n=120).set_index("row_index")["effect"][row] for label in labels}
     )
     np.testing.assert_allclose(effects, ((up - down) / (2 * step))[labels], rtol=1e-4, atol=1e-8)
+
+
+@pytest.mark.parametrize("case", ["binary", "multiclass", "cbpe"])
+def test_a_chunk_among_hundreds_equals_itself_among_few(case):
+    data = sample(2, 9_000, gaps=True, decimals=1)
+    calculator = build(case, metrics=["roc_auc", "average_precision"], chunk_period=None, chunk_size=30).fit(sample(1))
+    for with_rows in (False, True):
+        many, few = (calculator.calculate(rows, include_instance_metrics=with_rows) for rows in (data, data[:600]))
+        assert_same(long(many)[:40].drop(columns="note"), long(few).drop(columns="note"))
+    assert_same(many.to_instance_df()[:600], few.to_instance_df())

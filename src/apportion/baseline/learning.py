@@ -34,7 +34,7 @@ class Fitted:
 
 def pool(rows: Rows) -> Rows:
     """All rows as one chunk."""
-    return replace(rows.then("steps.pooled", "pooled"), one_chunk=True)
+    return replace(rows.then("steps.pooled", "pooled"), one_chunk=True, groups=rows.groups if rows.segments else 1)
 
 
 def _batches(numbered: list[tuple[int, Component]]) -> Iterator[tuple[bool, dict[int, Component]]]:

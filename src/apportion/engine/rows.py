@@ -27,8 +27,8 @@ class Rows:
     """The SQL must hold all that it needs."""
     costly: bool = False
     """Reading twice would repeat real work, or is impossible."""
-    few_groups: bool = False
-    """There are fewer than 65,536 combinations of a chunk and a segment."""
+    groups: int | None = None
+    """About how many combinations of a chunk and a segment there are, if that is known."""
     one_chunk: bool = False
     own_times: bool = True
     """Each row still has its `ts`, rather than its chunk's `first_ts` and `last_ts`."""

@@ -24,6 +24,8 @@ from apportion.source.timestamps import Timestamps, at_or_after, read_timestamps
 if TYPE_CHECKING:
     from apportion.calculators.base import Calculator
 
+_DAYS = {"D": 1, "W": 7, "M": 28, "Q": 90, "Y": 365}
+
 
 @dataclass(frozen=True)
 class Request:
@@ -125,20 +127,22 @@ class Run:
             rows = typed.then("chunks.by_period", "chunked", chunker=chunker, time=timestamps.local("ts"))
             # Days and longer periods are few by nature, and counting them would cost a scan.
             few = not typed.segments and chunker.offset not in ("min", "h")
+            groups = timestamps.days // _DAYS[chunker.offset] + 1 if few else None
             if not self.portable and (layout.counts_empty_periods or not few):
                 chunks, span, segments, groups = self.session.one(rows.query("chunks.counts"))
                 if layout.counts_empty_periods:
                     chunks, groups = span, span * segments
-                few = self._within_limits(chunks, segments, groups, layout)
-            return dataclasses.replace(rows, few_groups=few)
+                self._enforce_limits(chunks, segments, groups, layout)
+            return dataclasses.replace(rows, groups=groups)
 
-        size, few = None, False
+        size = groups = None
         if not self.portable:
             size = chunker.size_for(self.row_count)
             chunks, segments = -(-self.row_count // size), 1
             if typed.segments:
                 (segments,) = self.session.one(typed.query("chunks.segment_count"))
-            few = self._within_limits(chunks, segments, min(chunks * segments, self.row_count), layout)
+            groups = min(chunks * segments, self.row_count)
+            self._enforce_limits(chunks, segments, groups, layout)
         unsorted = timestamps is not None and (
             self.portable
             or self.source.is_reordered
@@ -146,15 +150,13 @@ class Run:
         )
         context = {"chunker": chunker, "size": size, "total": self.row_count, "table": self.source.table.sql}
         rows = typed.then("chunks.by_size", "chunked", unsorted=unsorted, **context)
-        return dataclasses.replace(rows, costly=rows.costly or unsorted, few_groups=few)
+        return dataclasses.replace(rows, costly=rows.costly or unsorted, groups=groups)
 
     @staticmethod
-    def _within_limits(chunks: int, segments: int, groups: int, layout: Layout) -> bool:
-        """Refuse too many, and say whether they are few."""
+    def _enforce_limits(chunks: int, segments: int, groups: int, layout: Layout) -> None:
         limits.enforce("segments", segments)
         limits.enforce("chunks", chunks)
         limits.enforce("result rows", groups * len(layout.components))
-        return groups < 2**16
 
     def rows(
         self, layout: Layout, *, numbered: bool = False, by_row: bool = True, more: Mapping[str, str] | None = None

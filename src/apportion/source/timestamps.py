@@ -32,6 +32,8 @@ class Timestamps:
     """A TIMESTAMP that orders the rows: UTC if the column is zoned, and as written if not."""
     zone: str | None = None
     """Where periods are cut and dates are shown, if that is not how `sql` already reads."""
+    days: int = 0
+    """From the first to the last, where statistics tell."""
 
     def local(self, value: str) -> str:
         return value if self.zone is None else render("values.in_zone", value=value, zone=self.zone)
@@ -86,10 +88,12 @@ def _parse(source: Source, name: str, column: Column) -> tuple[str, bool]:
     return render("values.parse_iso", text=column.sql, zone=zone if zoned else None), zoned
 
 
-def _known_to_be_whole(source: Source, column: Column) -> bool:
-    """No timestamp is missing or infinite, which Python would show as the year 1 or 9999."""
+def _known_days(source: Source, column: Column) -> int | None:
+    """The span, if no timestamp is missing or infinite, which Python would show as the year 1 or 9999."""
     first, last, missing = source.extent(column) or (None, None, 1)
-    return not missing and all(1 < getattr(end, "year", 0) < 9999 for end in (first, last))
+    if missing or not first or not last or not all(1 < getattr(end, "year", 0) < 9999 for end in (first, last)):
+        return None
+    return (last - first).days
 
 
 def read_timestamps(source: Source, name: str) -> Timestamps:
@@ -97,7 +101,8 @@ def read_timestamps(source: Source, name: str) -> Timestamps:
     value, zoned = _parse(source, name, column)
     zone = source.options.timezone
     stored = column.kind in ("TIMESTAMP", "TIMESTAMPTZ")
-    if not (stored and _known_to_be_whole(source, column)):
+    days = _known_days(source, column) if stored else None
+    if days is None:
         unusable = f"NOT coalesce(isfinite({column.sql if stored else value}), false)"
         value = source.check(
             value,
@@ -106,7 +111,7 @@ def read_timestamps(source: Source, name: str) -> Timestamps:
             f"Column {name!r} has a missing or unreadable timestamp",
             "Fill in or remove those rows." if stored else _REMEDY,
         )
-    return Timestamps(value, zone if zoned and zone != "UTC" else None)
+    return Timestamps(value, zone if zoned and zone != "UTC" else None, days or 0)
 
 
 def at_or_after(source: Source, name: str, timestamps: Timestamps, start: datetime.datetime) -> str:
