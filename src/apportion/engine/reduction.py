@@ -26,7 +26,7 @@ def rank_rows(
     if not metrics or ranking is None:
         return rows
     context = {"ranking": ranking, "metrics": metrics, "influence": influence, "columns": columns or rows.columns()}
-    return replace(rows.then("ranking.row_values", "ranked", **context), costly=True, own_times=False)
+    return replace(rows.then("ranked_rows.row_values", "ranked", **context), costly=True, own_times=False)
 
 
 def fits_in_memory(rows: Rows, values: int) -> bool:

@@ -113,7 +113,9 @@ class Ranked(Definition):
     """Its weighted sum over the rows is `total`."""
     value: str
     row: str
-    """The contribution of a row, for each unit of its weight if `shares`."""
+    """The contribution of a row, for each unit of its weight if `shares`.
+
+    It and `influence` must use `t` and `positive`, which are NULL where they are undefined."""
     influence: str
     shares: bool = False
 
