@@ -109,7 +109,10 @@ def main():
     yield against_nannyml(
         "The same 8 with all contributions, to Arrow (NannyML: chunks only)", 4, setup("binary"), timed="contributions"
     )
+    rounded = setup("binary", y_pred_proba="rounded")
+    yield against_nannyml("All contributions, scores of 3 decimals", None, rounded, timed="contributions")
     yield against_nannyml("CBPE binary, 8 metrics", 10, setup("CBPE"))
+    yield against_nannyml("The same in 365 chunks", None, setup("CBPE", days=365))
     yield against_nannyml("Regression, 6 metrics", 10, setup("regression"))
     yield against_nannyml("Missing values, 8 columns", 15, setup("missing"))
     yield against_nannyml("Standard deviation, 6 columns", 4, setup("std"))

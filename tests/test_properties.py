@@ -163,3 +163,23 @@ def test_a_chunk_among_hundreds_equals_itself_among_few(case):
         many, few = (calculator.calculate(rows, include_instance_metrics=with_rows) for rows in (data, data[:600]))
         assert_same(long(many)[:40].drop(columns="note"), long(few).drop(columns="note"))
     assert_same(many.to_instance_df()[:600], few.to_instance_df())
+
+
+@pytest.mark.parametrize("case", ["binary", "cbpe"])
+@pytest.mark.parametrize("options", [{}, {"segment_by": "group", "sample_weight": "w"}], ids=["plain", "weighted"])
+def test_ranking_equal_scores_once_changes_nothing(case, options, monkeypatch):
+    def outcomes():
+        calculator = build(case, metrics=["roc_auc", "average_precision", "f1"], **options)
+        calculator.fit(sample(1, 2_000, gaps=True, decimals=1))
+        result = calculator.calculate(sample(2, 2_000, gaps=True, decimals=1), include_instance_metrics=True)
+        effects = result.worst_rows("average_precision", 2_000).sort_values("row_index", ignore_index=True)
+        slices = result.explain("roc_auc", by="colour", chunk=[0, 1]).breakdown("colour")
+        return "equal_rows" in result.sql, [long(result), result.to_instance_df(), effects, slices]
+
+    once, expected = outcomes()
+    assert not once
+    monkeypatch.setattr("apportion.calculators.classifiers._MANY_ROWS", 0)
+    once, found = outcomes()
+    assert once
+    for pair in zip(found, expected, strict=True):
+        assert_same(*pair)

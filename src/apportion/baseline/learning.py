@@ -59,7 +59,8 @@ def unit_errors(rows: Rows, layout: Layout, row_count: int) -> dict[tuple[str, i
         if ranked:
             asked = Sums()
             components[0].compile(asked)
-            pooled = rank_rows(pooled, next(iter(asked.rankings)), ranked_metrics(components), influence=True)
+            ranking, metrics = next(iter(asked.rankings)), ranked_metrics(components)
+            pooled = rank_rows(pooled, ranking, metrics, influence=True, few_scores=layout.few_scores)
         plan = Reduction(pooled, layout, components, row_count, pooled=True)
         query = render("baseline.unit_errors", rows=pooled, plan=plan, ranked=ranked)
         for segment, values in rows.session.fetch(pooled.select(query, *([] if ranked else [plan.steps()]))):

@@ -81,7 +81,7 @@ class Measurement:
 def prepare(run: Run, rows: Rows, layout: Layout, by_row: Sequence[Component], influence: bool = False) -> Measurement:
     """Rank the rows themselves only if a ranked metric's row values are wanted."""
     ranked = ranked_metrics(layout.components) if ranked_metrics(by_row) else []
-    rows = rank_rows(rows, layout.ranking, ranked, influence=influence)
+    rows = rank_rows(rows, layout.ranking, ranked, influence=influence, few_scores=layout.few_scores)
     return Measurement(run, rows, layout, ranked_rows=bool(ranked), rereads=bool(by_row))
 
 
@@ -107,5 +107,5 @@ def _needed_columns(measurement: Measurement) -> Rows:
     if ranking is None or sums.rankings or any("score_" in aggregate for aggregate in sums.aggregates):
         return measurement.rows
     spent = [*ranking.scores] if measurement.layout.columns.keys() >= set(ranking.scores) else []
-    spent += ["first_ts"] * (measurement.ranked_rows and measurement.stamps == ["last_ts"])
+    spent += ["first_ts"] * (not measurement.rows.own_times and measurement.stamps == ["last_ts"])
     return measurement.rows.add("kept", {}, without=spent)

@@ -20,11 +20,23 @@ def ranked_metrics(components: Sequence[Component]) -> list[Ranked]:
 
 
 def rank_rows(
-    rows: Rows, ranking: Ranking | None, metrics: list[Ranked], *, influence: bool = False, columns: Sequence[str] = ()
+    rows: Rows,
+    ranking: Ranking | None,
+    metrics: list[Ranked],
+    *,
+    influence: bool = False,
+    few_scores: bool = False,
+    columns: Sequence[str] = (),
 ) -> Rows:
     """Give each row `<metric>_row` and, if asked, `<metric>_influence`. A macro's rows list their `columns`."""
     if not metrics or ranking is None:
         return rows
+    if few_scores:  # Then there is one class, whose truth is a column.
+        keys = [*rows.group, *ranking.truths, *ranking.scores, "scored"]
+        equals = replace(rows.then("ranked_rows.equal_rows", "equal_rows", keys=keys), weighted=True, costly=False)
+        equals = rank_rows(equals, ranking, metrics, influence=influence, columns=[*keys, "w"])
+        joined = equals.then("ranked_rows.joined_back", "each_ranked", keys=keys)
+        return replace(joined, weighted=rows.weighted, own_times=True)
     context = {"ranking": ranking, "metrics": metrics, "influence": influence, "columns": columns or rows.columns()}
     return replace(rows.then("ranked_rows.row_values", "ranked", **context), costly=True, own_times=False)
 

@@ -69,7 +69,7 @@ class Period:
         rows = dataclasses.replace(rows, segments=())
         self.rows = rows.add("decoded", decoded)
         ranked = ranked_metrics(layout.components)
-        rows = rank_rows(pool(rows), layout.ranking, ranked, influence=True)
+        rows = rank_rows(pool(rows), layout.ranking, ranked, influence=True, few_scores=layout.few_scores)
         rows = rows.add("unscored", {}, without=layout.ranking.scores).keep() if ranked and layout.ranking else rows
         plan = self._plan(rows, ranked_rows=bool(ranked))
         self.session = rows.session
