@@ -219,10 +219,13 @@ def test_a_column_among_many_equals_itself_alone(case):
     reference, analysis = (pd.DataFrame(rng.normal(size=(200, 90)).round(1)).add_prefix("x") for _ in range(2))
     options = {"chunk_number": 2} | ({"treat_as_categorical": list(reference)[::2]} if case == "drift" else {})
     together = long(build(case, column_names=list(reference), **options).fit(reference).calculate(analysis))
+    assert together["chunk_index"].is_monotonic_increasing
+    assert together["column_name"].unique().tolist() == list(reference)
     for name in ("x88", "x89"):
         options |= {"treat_as_categorical": [name] * (name == "x88")} if case == "drift" else {}
         alone = long(build(case, column_names=name, **options).fit(reference).calculate(analysis))
-        assert_close(together.loc[together["column_name"] == name, "value"], alone["value"])
+        for field in ("value", "upper_threshold", "p_value"):
+            assert_close(together.loc[together["column_name"] == name, field], alone[field])
 
 
 def test_medians_are_exact_whether_or_not_they_stay_near_the_reference():

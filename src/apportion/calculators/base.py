@@ -3,10 +3,11 @@
 import copy
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pyarrow as pa
 
 from apportion.arguments import Names, as_names
@@ -128,17 +129,34 @@ class Calculator:
             wide = len(layout.columns) > _MANY_COLUMNS
             rows = rows.keep() if rows.costly or wide or run.row_count in _ONE_ROW_GROUP else rows
             run.model |= self.learn(run, rows, layout)
-            scored = self.score(run, rows, layout)
-            _, measured = measure(Measurement(run, scored, layout))
-            estimated = any(component.realized for component in layout.components)
-            errors = unit_errors(rows if estimated else scored, layout, run.row_count)
-            baseline = learn_baseline(rows, measured, layout.components, errors, self.threshold_of)
-            judged = self._judge(rows, layout, rows.session.register(measured), baseline, period="reference")
-            reference = self.complete(rows.session.small_arrow(judged))
-        self.fitted = Fitted(run.source.types_read, run.model, baseline, reference)
+            learned = [self._learn_baseline(run, rows, layout, batch) for batch in layout.batches or [layout]]
+        baselines, tables = zip(*learned, strict=True)
+        reference = self._joined(tables, layout)
+        self.fitted = Fitted(run.source.types_read, run.model, pa.concat_tables(baselines), reference)
         self.reference = request
         warn_of_undefined(reference, stacklevel=3)
         return self
+
+    def _learn_baseline(self, run: Run, rows: Rows, whole: Layout, layout: Layout) -> tuple[pa.Table, pa.Table]:
+        """One batch's thresholds and sampling errors, and its long table."""
+        if others := [name for name in whole.columns if name not in layout.columns]:
+            rows = rows.add("batch", {}, without=others)
+        scored = self.score(run, rows, layout)
+        _, measured = measure(Measurement(run, scored, layout))
+        estimated = any(component.realized for component in layout.components)
+        errors = unit_errors(rows if estimated else scored, layout, run.row_count)
+        baseline = learn_baseline(rows, measured, layout.components, errors, self.threshold_of)
+        judged = self._judge(rows, layout, rows.session.register(measured), baseline, period="reference")
+        return baseline, rows.session.small_arrow(judged)
+
+    def _joined(self, tables: Sequence[pa.Table], layout: Layout) -> pa.Table:
+        """The batches' long tables as one. Each has the same chunks and segments, in the same order."""
+        table = pa.concat_tables(tables)
+        if layout.batches:
+            pairs = zip(tables, layout.batches, strict=True)
+            groups = np.concatenate([np.arange(len(one)) // len(batch.components) for one, batch in pairs])
+            table = table.take(np.argsort(groups, kind="stable"))
+        return self.complete(table)
 
     @property
     def _baseline(self) -> pa.Table | None:
@@ -162,8 +180,7 @@ class Calculator:
             raise NotFittedError(f"{type(self).__name__} compares with a reference. Call fit(reference_data) first.")
         return names
 
-    def _measurement(self, run: Run, names: list[str] | None) -> tuple[Measurement, list[Component]]:
-        layout = run.layout()
+    def _measurement(self, run: Run, layout: Layout, names: list[str] | None) -> tuple[Measurement, list[Component]]:
         selected = select_components(layout.components, names, "name in include_instance_metrics")
         more, numbered = {}, bool(selected)
         if identifier := run.request.identifier:
@@ -180,18 +197,19 @@ class Calculator:
         names = self._selection(include_instance_metrics)
         frozen = copy.copy(self)  # A later fit must not reach into this result.
         with Run(frozen, request) as run:
-            measurement, selected = frozen._measurement(run, names)
-            judged = frozen._judge(
-                measurement.rows, measurement.layout, "measured", frozen._baseline, period="analysis"
-            )
-            measurement, analysis = measure(measurement, judged, keep_rows=bool(selected))
-        analysis = self.complete(analysis)
+            layout, tables = run.layout(), []
+            for batch in layout.batches or [layout]:  # A calculator with contributions has no batches.
+                measurement, selected = frozen._measurement(run, batch, names)
+                judged = frozen._judge(measurement.rows, batch, "measured", frozen._baseline, period="analysis")
+                measurement, table = measure(measurement, judged, keep_rows=bool(selected))
+                tables.append(table)
+        analysis = self._joined(tables, layout)
         warn_of_undefined(analysis, stacklevel=4)
         instances = None
         if selected:
             measurement.let_go()
             instances = Instances(measurement, selected, all_defined=not analysis["value"].null_count)
-        return Result.of(frozen, request, measurement.layout.components, analysis, instances, run.session)
+        return Result.of(frozen, request, layout.components, analysis, instances, run.session)
 
     def calculate(
         self,
@@ -221,7 +239,7 @@ class Calculator:
         """One SELECT that needs no Python: the long table of `source`, or with contributions its instance table."""
         names = self._selection(include_instance_metrics)
         with Run(self, _request(source, targets, identifier_column_name, reading), portable=True) as run:
-            measurement, selected = self._measurement(run, names)
+            measurement, selected = self._measurement(run, run.layout(), names)
             if selected:
                 return Instances(measurement, selected).select()
             rows = measurement.rows

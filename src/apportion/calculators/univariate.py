@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,13 @@ _ROWS_A_BIN = 10  # With fewer, sorting the rows costs less than listing the bin
 _ORDERED = ("kolmogorov_smirnov", "wasserstein")
 _CONTINUOUS = (*_ORDERED, "jensen_shannon", "hellinger", "psi")
 _CATEGORICAL = ("chi2", "l_infinity", "jensen_shannon", "hellinger", "psi")
+
+
+def _summaries(model: Model, numbers: set[int], categorical: bool) -> dict[int, pa.Table]:
+    """What `fit` kept of those columns that are of one kind, by their number."""
+    alike = [at for at, is_category in enumerate(model["categorical"]) if is_category == categorical]
+    tables = zip(alike, model["categories" if categorical else "bins"], strict=True)
+    return {at: table for at, table in tables if at in numbers}
 
 
 @dataclass(eq=False, repr=False)
@@ -77,22 +84,24 @@ class UnivariateDriftCalculator(ColumnMonitor):
 
     def lay_out(self, run: Run) -> Layout:
         columns, facts = read_features(run, self.columns, self.categorical, self.numerical)
-        components = [
-            Component(UNIVARIATE[method], method, name, name)
-            for name, is_category in zip(self.columns, facts["categorical"], strict=True)
-            for method in self.methods[is_category]
-        ]
+        kinds = facts["categorical"]
         require(
-            not run.portable or all(component.metric != "chi2" for component in components),
+            not (run.portable and any(kinds) and "chi2" in self.methods[True]),
             "chi2 needs Python at run time for its p-value, so it cannot be exported as SQL. Leave it out.",
         )
-        steps = functools.partial(self._distances, run.model, components, run.row_count)
-        return Layout(
-            columns,
-            components,
-            facts,
-            findings=Findings(steps, ("value", "rows_used", "cause", "degrees", "histogram")),
-        )
+
+        def of(numbers: range) -> Layout:
+            wanted = [(at, method) for at in numbers for method in self.methods[kinds[at]]]
+            steps = functools.partial(self._distances, run.model, wanted, run.row_count)
+            return Layout(
+                {f"input_{at}": columns[f"input_{at}"] for at in numbers},
+                [Component(UNIVARIATE[method], method, self.columns[at], self.columns[at]) for at, method in wanted],
+                facts,
+                findings=Findings(steps, ("value", "rows_used", "cause", "degrees", "histogram")),
+            )
+
+        every = range(len(columns))
+        return replace(of(every), batches=[of(every[start : start + BRANCHES]) for start in every[::BRANCHES]])
 
     def learn(self, run: Run, rows: Rows, layout: Layout) -> Model:
         model = learn_scopes(rows)
@@ -107,32 +116,30 @@ class UnivariateDriftCalculator(ColumnMonitor):
     def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
         return scoped(rows, run.model)
 
-    def _distances(self, model: Model, components: list[Component], row_count: int, rows: Rows) -> str:
-        continuous = [index for index, is_category in enumerate(model["categorical"]) if not is_category]
+    def _distances(self, model: Model, wanted: list[tuple[int, str]], row_count: int, rows: Rows) -> str:
+        """`wanted` is each component's column and method."""
+        numbers, methods = map(list, zip(*wanted, strict=True))
+        bins, categories = (_summaries(model, set(numbers), is_category) for is_category in (False, True))
         grids = {}
-        if not self.exact and len(continuous) <= BRANCHES:
-            for index, table in zip(continuous, model["bins"], strict=True):
+        if not self.exact and len(bins) <= BRANCHES:
+            for index, table in bins.items():
                 if (rows.portable and not rows.segments) or row_count > _ROWS_A_BIN * len(table):
                     scopes = np.flatnonzero(np.diff(table["scope"].to_numpy())) + 1
                     by_scope = [Grid.over(edges) for edges in np.split(table["low"].to_numpy(), scopes)]
                     if not any(grid.crowded for grid in by_scope):
                         grids[index] = (rows.lookup(table.select(["scope", "bin", "low", "top", "centre"])), by_scope)
-        position = {name: index for index, name in enumerate(self.columns)}
-        wanted = {
-            "component": pa.array(range(len(components)), pa.int32()),
-            "column_number": [position[str(component.column)] for component in components],
-            "method": [component.metric for component in components],
-        }
+        component = pa.array(range(len(wanted)), pa.int32())
         return render(
             "drift",
             rows=rows,
             drift=self,
-            continuous=continuous,
+            continuous=list(bins),
+            categorical=list(categories),
             grids=grids,
-            categorical=[index for index, is_category in enumerate(model["categorical"]) if is_category],
-            methods=list(dict.fromkeys(wanted["method"])),
-            wanted=rows.lookup(pa.table(wanted)),
-            **{name: model[name] and rows.lookup(pa.concat_tables(model[name])) for name in ("bins", "categories")},
+            methods=list(dict.fromkeys(methods)),
+            wanted=rows.lookup(pa.table({"component": component, "column_number": numbers, "method": methods})),
+            bins=bins and rows.lookup(pa.concat_tables(bins.values())),
+            categories=categories and rows.lookup(pa.concat_tables(categories.values())),
         )
 
     def complete(self, table: pa.Table) -> pa.Table:

@@ -41,6 +41,8 @@ class Layout:
     """NULL where the target is missing."""
     findings: Findings | None = None
     counts_empty_periods: bool = False
+    batches: Sequence["Layout"] = ()
+    """Runs of the components, each with its own columns, to be measured in turn so that memory stays bounded."""
 
     @property
     def ranks_classes(self) -> bool:

@@ -118,6 +118,7 @@ class Run:
     def layout(self) -> Layout:
         layout = self.calculator.lay_out(self)
         self.model |= layout.facts
+        self._component_count = len(layout.components)
         return layout
 
     def _chunked(self, typed: Rows, timestamps: Timestamps | None, layout: Layout) -> Rows:
@@ -132,7 +133,7 @@ class Run:
                 chunks, span, segments, groups = self.session.one(rows.query("chunks.counts"))
                 if layout.counts_empty_periods:
                     chunks, groups = span, span * segments
-                self._enforce_limits(chunks, segments, groups, layout)
+                self._enforce_limits(chunks, segments, groups)
             return dataclasses.replace(rows, groups=groups)
 
         size = groups = None
@@ -142,7 +143,7 @@ class Run:
             if typed.segments:
                 (segments,) = self.session.one(typed.query("chunks.segment_count"))
             groups = min(chunks * segments, self.row_count)
-            self._enforce_limits(chunks, segments, groups, layout)
+            self._enforce_limits(chunks, segments, groups)
         unsorted = timestamps is not None and (
             self.portable
             or self.source.is_reordered
@@ -152,11 +153,10 @@ class Run:
         rows = typed.then("chunks.by_size", "chunked", unsorted=unsorted, **context)
         return dataclasses.replace(rows, costly=rows.costly or unsorted, groups=groups)
 
-    @staticmethod
-    def _enforce_limits(chunks: int, segments: int, groups: int, layout: Layout) -> None:
+    def _enforce_limits(self, chunks: int, segments: int, groups: int) -> None:
         limits.enforce("segments", segments)
         limits.enforce("chunks", chunks)
-        limits.enforce("result rows", groups * len(layout.components))
+        limits.enforce("result rows", groups * self._component_count)
 
     def rows(
         self, layout: Layout, *, numbered: bool = False, by_row: bool = True, more: Mapping[str, str] | None = None
