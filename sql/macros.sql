@@ -488,19 +488,19 @@ chunks AS (
     FROM sums
 )
 SELECT segment_0, segment_1, position, id AS identifier,
-    CASE WHEN isfinite(instances.value_0) THEN CAST(roc_auc_row AS DOUBLE) END AS roc_auc_contribution,
-    CASE WHEN isfinite(instances.value_1) THEN CAST(average_precision_row AS DOUBLE) END AS average_precision_contribution,
-    CASE WHEN isfinite(instances.value_2) THEN CAST(((y * p) + ((1 - y) * (1 - p))) AS DOUBLE) END AS accuracy_contribution,
-    CASE WHEN isfinite(instances.value_3) THEN CAST((((y * p)) / nullif(((y * p) + ((1 - y) * p)), 0)) AS DOUBLE) END AS precision_contribution,
-    CASE WHEN isfinite(instances.value_4) THEN CAST((((y * p)) / nullif(((y * p) + (y * (1 - p))), 0)) AS DOUBLE) END AS recall_contribution,
-    CASE WHEN isfinite(instances.value_5) THEN CAST(((((1 - y) * (1 - p))) / nullif((((1 - y) * (1 - p)) + ((1 - y) * p)), 0)) AS DOUBLE) END AS specificity_contribution,
-    CASE WHEN isfinite(instances.value_6) THEN CAST(((2 * (y * p)) / nullif((2 * (y * p) + ((1 - y) * p) + (y * (1 - p))), 0)) AS DOUBLE) END AS f1_contribution,
-    CASE WHEN isfinite(instances.value_7) THEN CAST(((y * p)) AS DOUBLE) END AS true_positive_contribution,
-    CASE WHEN isfinite(instances.value_8) THEN CAST((((1 - y) * (1 - p))) AS DOUBLE) END AS true_negative_contribution,
-    CASE WHEN isfinite(instances.value_9) THEN CAST((((1 - y) * p)) AS DOUBLE) END AS false_positive_contribution,
-    CASE WHEN isfinite(instances.value_10) THEN CAST(((y * (1 - p))) AS DOUBLE) END AS false_negative_contribution,
-    CASE WHEN isfinite(instances.value_11) THEN CAST((log_loss_term) AS DOUBLE) END AS log_loss_contribution,
-    CASE WHEN isfinite(instances.value_12) THEN CAST((brier_score_term) AS DOUBLE) END AS brier_score_contribution
+    CAST(roc_auc_row AS DOUBLE) * CASE WHEN isfinite(instances.value_0) THEN 1e0 END AS roc_auc_contribution,
+    CAST(average_precision_row AS DOUBLE) * CASE WHEN isfinite(instances.value_1) THEN 1e0 END AS average_precision_contribution,
+    CAST(((y * p) + ((1 - y) * (1 - p))) AS DOUBLE) * CASE WHEN isfinite(instances.value_2) THEN 1e0 END AS accuracy_contribution,
+    CAST((((y * p)) / nullif(((y * p) + ((1 - y) * p)), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_3) THEN 1e0 END AS precision_contribution,
+    CAST((((y * p)) / nullif(((y * p) + (y * (1 - p))), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_4) THEN 1e0 END AS recall_contribution,
+    CAST(((((1 - y) * (1 - p))) / nullif((((1 - y) * (1 - p)) + ((1 - y) * p)), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_5) THEN 1e0 END AS specificity_contribution,
+    CAST(((2 * (y * p)) / nullif((2 * (y * p) + ((1 - y) * p) + (y * (1 - p))), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_6) THEN 1e0 END AS f1_contribution,
+    CAST(((y * p)) AS DOUBLE) * CASE WHEN isfinite(instances.value_7) THEN 1e0 END AS true_positive_contribution,
+    CAST((((1 - y) * (1 - p))) AS DOUBLE) * CASE WHEN isfinite(instances.value_8) THEN 1e0 END AS true_negative_contribution,
+    CAST((((1 - y) * p)) AS DOUBLE) * CASE WHEN isfinite(instances.value_9) THEN 1e0 END AS false_positive_contribution,
+    CAST(((y * (1 - p))) AS DOUBLE) * CASE WHEN isfinite(instances.value_10) THEN 1e0 END AS false_negative_contribution,
+    CAST((log_loss_term) AS DOUBLE) * CASE WHEN isfinite(instances.value_11) THEN 1e0 END AS log_loss_contribution,
+    CAST((brier_score_term) AS DOUBLE) * CASE WHEN isfinite(instances.value_12) THEN 1e0 END AS brier_score_contribution
 FROM (
     SELECT observations.*, chunks.* EXCLUDE (chunk, segment_0, segment_1)
     FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
@@ -613,19 +613,19 @@ chunks AS (
     FROM sums
 )
 SELECT segment_0, segment_1, position, id AS identifier,
-    CASE WHEN isfinite(instances.value_0) THEN CAST(roc_auc_row AS DOUBLE) END AS roc_auc_contribution,
-    CASE WHEN isfinite(instances.value_1) THEN CAST(w * average_precision_row AS DOUBLE) END AS average_precision_contribution,
-    CASE WHEN isfinite(instances.value_2) THEN CAST(((y * p) + ((1 - y) * (1 - p))) AS DOUBLE) END AS accuracy_contribution,
-    CASE WHEN isfinite(instances.value_3) THEN CAST((((y * p)) / nullif(((y * p) + ((1 - y) * p)), 0)) AS DOUBLE) END AS precision_contribution,
-    CASE WHEN isfinite(instances.value_4) THEN CAST((((y * p)) / nullif(((y * p) + (y * (1 - p))), 0)) AS DOUBLE) END AS recall_contribution,
-    CASE WHEN isfinite(instances.value_5) THEN CAST(((((1 - y) * (1 - p))) / nullif((((1 - y) * (1 - p)) + ((1 - y) * p)), 0)) AS DOUBLE) END AS specificity_contribution,
-    CASE WHEN isfinite(instances.value_6) THEN CAST(((2 * (y * p)) / nullif((2 * (y * p) + ((1 - y) * p) + (y * (1 - p))), 0)) AS DOUBLE) END AS f1_contribution,
-    CASE WHEN isfinite(instances.value_7) THEN CAST((w * (y * p)) AS DOUBLE) END AS true_positive_contribution,
-    CASE WHEN isfinite(instances.value_8) THEN CAST((w * ((1 - y) * (1 - p))) AS DOUBLE) END AS true_negative_contribution,
-    CASE WHEN isfinite(instances.value_9) THEN CAST((w * ((1 - y) * p)) AS DOUBLE) END AS false_positive_contribution,
-    CASE WHEN isfinite(instances.value_10) THEN CAST((w * (y * (1 - p))) AS DOUBLE) END AS false_negative_contribution,
-    CASE WHEN isfinite(instances.value_11) THEN CAST((log_loss_term) AS DOUBLE) END AS log_loss_contribution,
-    CASE WHEN isfinite(instances.value_12) THEN CAST((brier_score_term) AS DOUBLE) END AS brier_score_contribution
+    CAST(roc_auc_row AS DOUBLE) * CASE WHEN isfinite(instances.value_0) THEN 1e0 END AS roc_auc_contribution,
+    CAST(w * average_precision_row AS DOUBLE) * CASE WHEN isfinite(instances.value_1) THEN 1e0 END AS average_precision_contribution,
+    CAST(((y * p) + ((1 - y) * (1 - p))) AS DOUBLE) * CASE WHEN isfinite(instances.value_2) THEN 1e0 END AS accuracy_contribution,
+    CAST((((y * p)) / nullif(((y * p) + ((1 - y) * p)), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_3) THEN 1e0 END AS precision_contribution,
+    CAST((((y * p)) / nullif(((y * p) + (y * (1 - p))), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_4) THEN 1e0 END AS recall_contribution,
+    CAST(((((1 - y) * (1 - p))) / nullif((((1 - y) * (1 - p)) + ((1 - y) * p)), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_5) THEN 1e0 END AS specificity_contribution,
+    CAST(((2 * (y * p)) / nullif((2 * (y * p) + ((1 - y) * p) + (y * (1 - p))), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_6) THEN 1e0 END AS f1_contribution,
+    CAST((w * (y * p)) AS DOUBLE) * CASE WHEN isfinite(instances.value_7) THEN 1e0 END AS true_positive_contribution,
+    CAST((w * ((1 - y) * (1 - p))) AS DOUBLE) * CASE WHEN isfinite(instances.value_8) THEN 1e0 END AS true_negative_contribution,
+    CAST((w * ((1 - y) * p)) AS DOUBLE) * CASE WHEN isfinite(instances.value_9) THEN 1e0 END AS false_positive_contribution,
+    CAST((w * (y * (1 - p))) AS DOUBLE) * CASE WHEN isfinite(instances.value_10) THEN 1e0 END AS false_negative_contribution,
+    CAST((log_loss_term) AS DOUBLE) * CASE WHEN isfinite(instances.value_11) THEN 1e0 END AS log_loss_contribution,
+    CAST((brier_score_term) AS DOUBLE) * CASE WHEN isfinite(instances.value_12) THEN 1e0 END AS brier_score_contribution
 FROM (
     SELECT observations.*, chunks.* EXCLUDE (chunk, segment_0, segment_1)
     FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
@@ -849,14 +849,14 @@ chunks AS (
     FROM sums
 )
 SELECT segment_0, segment_1, position, id AS identifier,
-    CASE WHEN isfinite(instances.value_0) THEN CAST((abs(y - p)) AS DOUBLE) END AS mae_contribution,
-    CASE WHEN isfinite(instances.value_1) THEN CAST((abs(y - p) / greatest(abs(y), 2.220446049250313e-16)) AS DOUBLE) END AS mape_contribution,
-    CASE WHEN isfinite(instances.value_2) THEN CAST(((y - p) * (y - p)) AS DOUBLE) END AS mse_contribution,
-    CASE WHEN isfinite(instances.value_3) THEN CAST(((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p))) AS DOUBLE) END AS msle_contribution,
-    CASE WHEN isfinite(instances.value_4) THEN CAST(((y - p) * (y - p)) AS DOUBLE) END AS rmse_contribution,
-    CASE WHEN isfinite(instances.value_5) THEN CAST(((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p))) AS DOUBLE) END AS rmsle_contribution,
-    CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - ((y - p) * (y - p)) * sum_0 / (sum_6 - sum_5 * sum_5 / sum_0) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite(sum_3 + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - sum_3 / (sum_6 - sum_5 * sum_5 / sum_0) WHEN sum_3 > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS r2_contribution,
-    CASE WHEN isfinite(instances.value_7) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - ((((y - p) - centre_1) - sum_7 / sum_0) * (((y - p) - centre_1) - sum_7 / sum_0)) * sum_0 / (sum_6 - sum_5 * sum_5 / sum_0) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite((sum_8 - sum_7 * sum_7 / sum_0) + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - (sum_8 - sum_7 * sum_7 / sum_0) / (sum_6 - sum_5 * sum_5 / sum_0) WHEN (sum_8 - sum_7 * sum_7 / sum_0) > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS explained_variance_contribution
+    CAST((abs(y - p)) AS DOUBLE) * CASE WHEN isfinite(instances.value_0) THEN 1e0 END AS mae_contribution,
+    CAST((abs(y - p) / greatest(abs(y), 2.220446049250313e-16)) AS DOUBLE) * CASE WHEN isfinite(instances.value_1) THEN 1e0 END AS mape_contribution,
+    CAST(((y - p) * (y - p)) AS DOUBLE) * CASE WHEN isfinite(instances.value_2) THEN 1e0 END AS mse_contribution,
+    CAST(((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p))) AS DOUBLE) * CASE WHEN isfinite(instances.value_3) THEN 1e0 END AS msle_contribution,
+    CAST(((y - p) * (y - p)) AS DOUBLE) * CASE WHEN isfinite(instances.value_4) THEN 1e0 END AS rmse_contribution,
+    CAST(((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p))) AS DOUBLE) * CASE WHEN isfinite(instances.value_5) THEN 1e0 END AS rmsle_contribution,
+    CAST((CASE WHEN sum_0 >= 2 AND (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - ((y - p) * (y - p)) * sum_0 / (sum_6 - sum_5 * sum_5 / sum_0) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite(sum_3 + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - sum_3 / (sum_6 - sum_5 * sum_5 / sum_0) WHEN sum_3 > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) * CASE WHEN isfinite(instances.value_6) THEN 1e0 END AS r2_contribution,
+    CAST((CASE WHEN sum_0 >= 2 AND (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - ((((y - p) - centre_1) - sum_7 / sum_0) * (((y - p) - centre_1) - sum_7 / sum_0)) * sum_0 / (sum_6 - sum_5 * sum_5 / sum_0) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite((sum_8 - sum_7 * sum_7 / sum_0) + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - (sum_8 - sum_7 * sum_7 / sum_0) / (sum_6 - sum_5 * sum_5 / sum_0) WHEN (sum_8 - sum_7 * sum_7 / sum_0) > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) * CASE WHEN isfinite(instances.value_7) THEN 1e0 END AS explained_variance_contribution
 FROM (
     SELECT observations.*, chunks.* EXCLUDE (chunk, segment_0, segment_1)
     FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
@@ -904,14 +904,14 @@ chunks AS (
     FROM sums
 )
 SELECT segment_0, segment_1, position, id AS identifier,
-    CASE WHEN isfinite(instances.value_0) THEN CAST((abs(y - p)) AS DOUBLE) END AS mae_contribution,
-    CASE WHEN isfinite(instances.value_1) THEN CAST((abs(y - p) / greatest(abs(y), 2.220446049250313e-16)) AS DOUBLE) END AS mape_contribution,
-    CASE WHEN isfinite(instances.value_2) THEN CAST(((y - p) * (y - p)) AS DOUBLE) END AS mse_contribution,
-    CASE WHEN isfinite(instances.value_3) THEN CAST(((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p))) AS DOUBLE) END AS msle_contribution,
-    CASE WHEN isfinite(instances.value_4) THEN CAST(((y - p) * (y - p)) AS DOUBLE) END AS rmse_contribution,
-    CASE WHEN isfinite(instances.value_5) THEN CAST(((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p))) AS DOUBLE) END AS rmsle_contribution,
-    CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - ((y - p) * (y - p)) * sum_2 / (sum_7 - sum_6 * sum_6 / sum_2) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite(sum_4 + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - sum_4 / (sum_7 - sum_6 * sum_6 / sum_2) WHEN sum_4 > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS r2_contribution,
-    CASE WHEN isfinite(instances.value_7) THEN CAST((CASE WHEN sum_0 >= 2 AND (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - ((((y - p) - centre_1) - sum_8 / sum_2) * (((y - p) - centre_1) - sum_8 / sum_2)) * sum_2 / (sum_7 - sum_6 * sum_6 / sum_2) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite((sum_9 - sum_8 * sum_8 / sum_2) + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - (sum_9 - sum_8 * sum_8 / sum_2) / (sum_7 - sum_6 * sum_6 / sum_2) WHEN (sum_9 - sum_8 * sum_8 / sum_2) > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) END AS explained_variance_contribution
+    CAST((abs(y - p)) AS DOUBLE) * CASE WHEN isfinite(instances.value_0) THEN 1e0 END AS mae_contribution,
+    CAST((abs(y - p) / greatest(abs(y), 2.220446049250313e-16)) AS DOUBLE) * CASE WHEN isfinite(instances.value_1) THEN 1e0 END AS mape_contribution,
+    CAST(((y - p) * (y - p)) AS DOUBLE) * CASE WHEN isfinite(instances.value_2) THEN 1e0 END AS mse_contribution,
+    CAST(((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p))) AS DOUBLE) * CASE WHEN isfinite(instances.value_3) THEN 1e0 END AS msle_contribution,
+    CAST(((y - p) * (y - p)) AS DOUBLE) * CASE WHEN isfinite(instances.value_4) THEN 1e0 END AS rmse_contribution,
+    CAST(((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p))) AS DOUBLE) * CASE WHEN isfinite(instances.value_5) THEN 1e0 END AS rmsle_contribution,
+    CAST((CASE WHEN sum_0 >= 2 AND (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - ((y - p) * (y - p)) * sum_2 / (sum_7 - sum_6 * sum_6 / sum_2) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite(sum_4 + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - sum_4 / (sum_7 - sum_6 * sum_6 / sum_2) WHEN sum_4 > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) * CASE WHEN isfinite(instances.value_6) THEN 1e0 END AS r2_contribution,
+    CAST((CASE WHEN sum_0 >= 2 AND (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - ((((y - p) - centre_1) - sum_8 / sum_2) * (((y - p) - centre_1) - sum_8 / sum_2)) * sum_2 / (sum_7 - sum_6 * sum_6 / sum_2) ELSE (CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite((sum_9 - sum_8 * sum_8 / sum_2) + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - (sum_9 - sum_8 * sum_8 / sum_2) / (sum_7 - sum_6 * sum_6 / sum_2) WHEN (sum_9 - sum_8 * sum_8 / sum_2) > 0 THEN 0 ELSE 1 END) + 0 * (y - p) END) AS DOUBLE) * CASE WHEN isfinite(instances.value_7) THEN 1e0 END AS explained_variance_contribution
 FROM (
     SELECT observations.*, chunks.* EXCLUDE (chunk, segment_0, segment_1)
     FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
@@ -1191,15 +1191,15 @@ chunks AS (
     FROM sums
 )
 SELECT segment_0, segment_1, position, id AS identifier,
-    CASE WHEN isfinite(instances.value_0) THEN CAST(roc_auc_row AS DOUBLE) END AS roc_auc_contribution,
-    CASE WHEN isfinite(instances.value_1) THEN CAST(average_precision_row AS DOUBLE) END AS average_precision_contribution,
-    CASE WHEN isfinite(instances.value_2) THEN CAST(((y * p)) AS DOUBLE) END AS accuracy_contribution,
-    CASE WHEN isfinite(instances.value_3) THEN CAST((CASE WHEN sum_6 = 0 THEN 0 * (((y * p))) ELSE (((y * p))) / sum_6 END) AS DOUBLE) END AS precision_contribution,
-    CASE WHEN isfinite(instances.value_4) THEN CAST((CASE WHEN sum_7 = 0 THEN 0 * (((y * p))) ELSE (((y * p))) / sum_7 END) AS DOUBLE) END AS recall_contribution,
-    CASE WHEN isfinite(instances.value_5) THEN CAST((((((1 - y) * (1 - p)))) / nullif(sum_9, 0)) AS DOUBLE) END AS specificity_contribution,
-    CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_11 = 0 THEN 0 * ((2 * (y * p))) ELSE ((2 * (y * p))) / sum_11 END) AS DOUBLE) END AS f1_contribution,
-    CASE WHEN isfinite(instances.value_7) THEN CAST((log_loss_term) AS DOUBLE) END AS log_loss_contribution,
-    CASE WHEN isfinite(instances.value_8) THEN CAST((brier_score_term) AS DOUBLE) END AS brier_score_contribution
+    CAST(roc_auc_row AS DOUBLE) * CASE WHEN isfinite(instances.value_0) THEN 1e0 END AS roc_auc_contribution,
+    CAST(average_precision_row AS DOUBLE) * CASE WHEN isfinite(instances.value_1) THEN 1e0 END AS average_precision_contribution,
+    CAST(((y * p)) AS DOUBLE) * CASE WHEN isfinite(instances.value_2) THEN 1e0 END AS accuracy_contribution,
+    CAST((CASE WHEN sum_6 = 0 THEN 0 * (((y * p))) ELSE (((y * p))) / sum_6 END) AS DOUBLE) * CASE WHEN isfinite(instances.value_3) THEN 1e0 END AS precision_contribution,
+    CAST((CASE WHEN sum_7 = 0 THEN 0 * (((y * p))) ELSE (((y * p))) / sum_7 END) AS DOUBLE) * CASE WHEN isfinite(instances.value_4) THEN 1e0 END AS recall_contribution,
+    CAST((((((1 - y) * (1 - p)))) / nullif(sum_9, 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_5) THEN 1e0 END AS specificity_contribution,
+    CAST((CASE WHEN sum_11 = 0 THEN 0 * ((2 * (y * p))) ELSE ((2 * (y * p))) / sum_11 END) AS DOUBLE) * CASE WHEN isfinite(instances.value_6) THEN 1e0 END AS f1_contribution,
+    CAST((log_loss_term) AS DOUBLE) * CASE WHEN isfinite(instances.value_7) THEN 1e0 END AS log_loss_contribution,
+    CAST((brier_score_term) AS DOUBLE) * CASE WHEN isfinite(instances.value_8) THEN 1e0 END AS brier_score_contribution
 FROM (
     SELECT observations.*, chunks.* EXCLUDE (chunk, segment_0, segment_1)
     FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
@@ -1303,15 +1303,15 @@ chunks AS (
     FROM sums
 )
 SELECT segment_0, segment_1, position, id AS identifier,
-    CASE WHEN isfinite(instances.value_0) THEN CAST(roc_auc_row AS DOUBLE) END AS roc_auc_contribution,
-    CASE WHEN isfinite(instances.value_1) THEN CAST(w * average_precision_row AS DOUBLE) END AS average_precision_contribution,
-    CASE WHEN isfinite(instances.value_2) THEN CAST(((y * p)) AS DOUBLE) END AS accuracy_contribution,
-    CASE WHEN isfinite(instances.value_3) THEN CAST((CASE WHEN sum_8 = 0 THEN 0 * (w * ((y * p))) ELSE (w * ((y * p))) / sum_8 END) AS DOUBLE) END AS precision_contribution,
-    CASE WHEN isfinite(instances.value_4) THEN CAST((CASE WHEN sum_9 = 0 THEN 0 * (w * ((y * p))) ELSE (w * ((y * p))) / sum_9 END) AS DOUBLE) END AS recall_contribution,
-    CASE WHEN isfinite(instances.value_5) THEN CAST(((w * (((1 - y) * (1 - p)))) / nullif(sum_11, 0)) AS DOUBLE) END AS specificity_contribution,
-    CASE WHEN isfinite(instances.value_6) THEN CAST((CASE WHEN sum_13 = 0 THEN 0 * (w * (2 * (y * p))) ELSE (w * (2 * (y * p))) / sum_13 END) AS DOUBLE) END AS f1_contribution,
-    CASE WHEN isfinite(instances.value_7) THEN CAST((log_loss_term) AS DOUBLE) END AS log_loss_contribution,
-    CASE WHEN isfinite(instances.value_8) THEN CAST((brier_score_term) AS DOUBLE) END AS brier_score_contribution
+    CAST(roc_auc_row AS DOUBLE) * CASE WHEN isfinite(instances.value_0) THEN 1e0 END AS roc_auc_contribution,
+    CAST(w * average_precision_row AS DOUBLE) * CASE WHEN isfinite(instances.value_1) THEN 1e0 END AS average_precision_contribution,
+    CAST(((y * p)) AS DOUBLE) * CASE WHEN isfinite(instances.value_2) THEN 1e0 END AS accuracy_contribution,
+    CAST((CASE WHEN sum_8 = 0 THEN 0 * (w * ((y * p))) ELSE (w * ((y * p))) / sum_8 END) AS DOUBLE) * CASE WHEN isfinite(instances.value_3) THEN 1e0 END AS precision_contribution,
+    CAST((CASE WHEN sum_9 = 0 THEN 0 * (w * ((y * p))) ELSE (w * ((y * p))) / sum_9 END) AS DOUBLE) * CASE WHEN isfinite(instances.value_4) THEN 1e0 END AS recall_contribution,
+    CAST(((w * (((1 - y) * (1 - p)))) / nullif(sum_11, 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_5) THEN 1e0 END AS specificity_contribution,
+    CAST((CASE WHEN sum_13 = 0 THEN 0 * (w * (2 * (y * p))) ELSE (w * (2 * (y * p))) / sum_13 END) AS DOUBLE) * CASE WHEN isfinite(instances.value_6) THEN 1e0 END AS f1_contribution,
+    CAST((log_loss_term) AS DOUBLE) * CASE WHEN isfinite(instances.value_7) THEN 1e0 END AS log_loss_contribution,
+    CAST((brier_score_term) AS DOUBLE) * CASE WHEN isfinite(instances.value_8) THEN 1e0 END AS brier_score_contribution
 FROM (
     SELECT observations.*, chunks.* EXCLUDE (chunk, segment_0, segment_1)
     FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
@@ -1348,7 +1348,7 @@ ORDER BY 1 ASC NULLS LAST, 2 ASC NULLS LAST, place ASC;
 CREATE OR REPLACE MACRO classification_contributions(source, y_true, y_pred, chunk := NULL, segment := NULL, sample_weight := NULL, id := NULL, y_score := NULL, pos_label := NULL) AS TABLE
 WITH apportion_input AS NOT MATERIALIZED (
     SELECT chunk AS apportion_chunk, segment AS apportion_segment, y_true AS apportion_true, y_pred AS apportion_predicted,
-        id AS apportion_id, row_number() OVER () - 1 AS apportion_position,
+        id AS apportion_id, CASE WHEN typeof(id) = typeof(NULL) THEN row_number() OVER () - 1 END AS apportion_position,
         apportion_number(y_score) AS apportion_score,
         sample_weight AS apportion_weight, typeof(sample_weight) <> typeof(NULL) AS apportion_weighted
     FROM query_table(source)
@@ -1369,7 +1369,7 @@ apportion_weighted_rows AS NOT MATERIALIZED (
 apportion_found AS (
     FROM apportion_classification_contributions('apportion_plain_rows') UNION ALL FROM apportion_classification_contributions_weighted('apportion_weighted_rows')
 )
-SELECT identifier AS id, position AS row_index, segment_0 AS chunk, segment_1 AS segment, roc_auc_contribution, average_precision_contribution, accuracy_contribution, precision_contribution, recall_contribution, specificity_contribution, f1_contribution, true_positive_contribution, true_negative_contribution, false_positive_contribution, false_negative_contribution, log_loss_contribution, brier_score_contribution
+SELECT identifier AS id, CASE WHEN typeof(identifier) = typeof(NULL) THEN position END AS row_index, segment_0 AS chunk, segment_1 AS segment, roc_auc_contribution, average_precision_contribution, accuracy_contribution, precision_contribution, recall_contribution, specificity_contribution, f1_contribution, true_positive_contribution, true_negative_contribution, false_positive_contribution, false_negative_contribution, log_loss_contribution, brier_score_contribution
 FROM apportion_found
 WHERE (SELECT apportion_two_labels(apportion_true, apportion_predicted, pos_label) FROM apportion_census);
 
@@ -1400,7 +1400,7 @@ ORDER BY 1 ASC NULLS LAST, 2 ASC NULLS LAST, place ASC;
 CREATE OR REPLACE MACRO regression_contributions(source, y_true, y_pred, chunk := NULL, segment := NULL, sample_weight := NULL, id := NULL) AS TABLE
 WITH apportion_input AS NOT MATERIALIZED (
     SELECT chunk AS apportion_chunk, segment AS apportion_segment, y_true AS apportion_true, y_pred AS apportion_predicted,
-        id AS apportion_id, row_number() OVER () - 1 AS apportion_position,
+        id AS apportion_id, CASE WHEN typeof(id) = typeof(NULL) THEN row_number() OVER () - 1 END AS apportion_position,
         sample_weight AS apportion_weight, typeof(sample_weight) <> typeof(NULL) AS apportion_weighted
     FROM query_table(source)
 ),
@@ -1418,7 +1418,7 @@ apportion_weighted_rows AS NOT MATERIALIZED (
 apportion_found AS (
     FROM apportion_regression_contributions('apportion_plain_rows') UNION ALL FROM apportion_regression_contributions_weighted('apportion_weighted_rows')
 )
-SELECT identifier AS id, position AS row_index, segment_0 AS chunk, segment_1 AS segment, mae_contribution, mape_contribution, mse_contribution, msle_contribution, rmse_contribution, rmsle_contribution, r2_contribution, explained_variance_contribution
+SELECT identifier AS id, CASE WHEN typeof(identifier) = typeof(NULL) THEN position END AS row_index, segment_0 AS chunk, segment_1 AS segment, mae_contribution, mape_contribution, mse_contribution, msle_contribution, rmse_contribution, rmsle_contribution, r2_contribution, explained_variance_contribution
 FROM apportion_found;
 
 CREATE OR REPLACE MACRO multiclass_metrics(source, y_true, y_pred, chunk := NULL, segment := NULL, sample_weight := NULL, classes := NULL, y_scores := NULL) AS TABLE
@@ -1539,5 +1539,5 @@ apportion_combined AS (
         CASE WHEN count(brier_score_contribution) = count(*) THEN sum(brier_score_contribution) END AS brier_score_contribution
     FROM apportion_found GROUP BY position
 )
-SELECT identifier AS id, position AS row_index, segment_0 AS chunk, segment_1 AS segment, roc_auc_contribution, average_precision_contribution, accuracy_contribution, precision_contribution, recall_contribution, specificity_contribution, f1_contribution, log_loss_contribution, brier_score_contribution
+SELECT identifier AS id, CASE WHEN typeof(identifier) = typeof(NULL) THEN position END AS row_index, segment_0 AS chunk, segment_1 AS segment, roc_auc_contribution, average_precision_contribution, accuracy_contribution, precision_contribution, recall_contribution, specificity_contribution, f1_contribution, log_loss_contribution, brier_score_contribution
 FROM apportion_combined;

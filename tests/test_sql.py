@@ -209,3 +209,12 @@ def test_the_regression_macro_survives_a_mean_that_dwarfs_the_spread(connection)
     assert_close(
         found.df()["value"], long(build("regression", segment_by="group", chunk_number=1).calculate(data))["value"]
     )
+
+
+@pytest.mark.parametrize("task", ["classification", "multiclass", "regression"])
+def test_rows_are_numbered_where_they_have_no_identifier(task, connection):
+    apportion.install_macros(connection)
+    connection.execute("CREATE TABLE few AS SELECT 'row ' || range AS name, range % 2 AS y FROM range(3)")
+    query = f"SELECT id, row_index FROM {task}_contributions('few', y, y{{}}) ORDER BY ALL"
+    assert connection.sql(query.format("")).fetchall() == [(None, at) for at in range(3)]
+    assert connection.sql(query.format(", id := name")).fetchall() == [(f"row {at}", None) for at in range(3)]

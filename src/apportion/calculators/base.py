@@ -29,8 +29,6 @@ from apportion.source.opening import Data
 from apportion.source.options import ReadOptions
 
 _MANY_COLUMNS = 40
-# A Parquet file of this many rows is often one row group, which one thread reads. Its copy is read by all.
-_ONE_ROW_GROUP = range(200_000, 2_000_000)
 _PER_CALL_OPTIONS = ("timestamp_format", "encoding", "delimiter", "decimal_separator")
 
 
@@ -127,7 +125,7 @@ class Calculator:
             rows = run.rows(layout)
             # Learning may ask a question of each column, and each query would plan them all.
             wide = len(layout.columns) > _MANY_COLUMNS
-            rows = rows.keep() if rows.costly or wide or run.row_count in _ONE_ROW_GROUP else rows
+            rows = rows.keep() if rows.costly or wide or run.is_one_row_group else rows
             run.model |= self.learn(run, rows, layout)
             learned = [self._learn_baseline(run, rows, layout, batch) for batch in layout.batches or [layout]]
         baselines, tables = zip(*learned, strict=True)

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from apportion.database.session import Batches, Pipe, Session, inline
-from apportion.database.templates import render
+from apportion.database.templates import literal, render
 from apportion.errors import InvalidArgumentsError
 from apportion.source.columns import Column
 
@@ -29,6 +29,8 @@ class Rows:
     """Reading twice would repeat real work, or is impossible."""
     groups: int | None = None
     """About how many combinations of a chunk and a segment there are, if that is known."""
+    dense: bool = False
+    """There are no segments, and the chunks' numbers are known to lie within `groups` of each other, or nearly."""
     one_chunk: bool = False
     own_times: bool = True
     """Each row still has its `ts`, rather than its chunk's `first_ts` and `last_ts`."""
@@ -91,7 +93,9 @@ class Rows:
     def encode(self, text: str, levels: Sequence[str], values: Sequence[float], other: float) -> str:
         """The number for a category. A missing one stays missing."""
         if len(levels) <= _FEW_LEVELS:
-            return render("values.map_few", value=text, levels=list(levels), values=[*values, other])
+            place = render("values.place_among", value=text, levels=list(levels))
+            numbers = [*values, other]
+            return place if numbers == list(range(1, len(numbers) + 1)) else f"{literal(numbers)}[{place}]"
         table = pa.table({"level": pa.array(levels, pa.string()), "mapped": pa.array(values, pa.float64())})
         return render("values.map_many", value=text, table=self.lookup(table), default=other)
 

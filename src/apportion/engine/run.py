@@ -115,6 +115,11 @@ class Run:
             source.table = join_targets(source, targets, str(request.identifier), names, carried)
         return source
 
+    @property
+    def is_one_row_group(self) -> bool:
+        """Likely, at this size. One thread would read it each time, where all threads read a copy."""
+        return self.source.table.parquet_files == 1 and 200_000 < self.row_count < 2_000_000
+
     def layout(self) -> Layout:
         layout = self.calculator.lay_out(self)
         self.model |= layout.facts
@@ -134,7 +139,7 @@ class Run:
                 if layout.counts_empty_periods:
                     chunks, groups = span, span * segments
                 self._enforce_limits(chunks, segments, groups)
-            return dataclasses.replace(rows, groups=groups)
+            return dataclasses.replace(rows, groups=groups, dense=few and timestamps.days > 0)
 
         size = groups = None
         if not self.portable:
@@ -151,7 +156,7 @@ class Run:
         )
         context = {"chunker": chunker, "size": size, "total": self.row_count, "table": self.source.table.sql}
         rows = typed.then("chunks.by_size", "chunked", unsorted=unsorted, **context)
-        return dataclasses.replace(rows, costly=rows.costly or unsorted, groups=groups)
+        return dataclasses.replace(rows, costly=rows.costly or unsorted, groups=groups, dense=not typed.segments)
 
     def _enforce_limits(self, chunks: int, segments: int, groups: int) -> None:
         limits.enforce("segments", segments)

@@ -63,7 +63,10 @@ class Period:
         }
         coded = self.rows.add("coded", self._cells, without=[f"by_{at}" for at in range(len(cuts))])
         rows = run.calculator.score(run, coded, layout)
-        rows = verified(Measurement(run, rows, layout), self.chosen).rows if self.chosen else rows.keep()
+        rows = rows.add("timeless", {}, without=["ts"] * bool(run.timestamps)).keep()
+        if self.chosen:
+            undated = rows.add("undated", {"ts": "CAST(NULL AS TIMESTAMP)"})
+            verified(Measurement(run, undated, layout), self.chosen, keep_rows=False)
         if self.in_segments is not None:
             rows = rows.only("in_segments", where=f"{rows.segment_key} IN {literal(self.in_segments)}")
         rows = dataclasses.replace(rows, segments=())

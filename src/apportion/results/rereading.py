@@ -72,9 +72,9 @@ def changed() -> InvalidDataError:
     )
 
 
-def verified(measurement: Measurement, chosen: list[Row]) -> Measurement:
-    """The measurement with its rows kept, once it has given the same values as before."""
-    measurement, measured = measure(measurement, keep_rows=True)
+def verified(measurement: Measurement, chosen: list[Row], *, keep_rows: bool) -> Measurement:
+    """The measurement, once it has given the same values as before. Its rows must be kept, now or already."""
+    measurement, measured = measure(measurement, keep_rows=keep_rows)
     now = {
         (row["chunk"], row["segment_key"]): row
         for row in measured.select(["chunk", "segment_key", "n_rows", "value"]).to_pylist()

@@ -60,7 +60,7 @@ def worst_rows(result: "Result", component: Component, n: int, chunk: "Chunks", 
     with Run(calculator, result.request, also=None, again=True) as run:
         layout = narrowed_layout(run, component)
         rows = calculator.score(run, within(run.rows(layout, numbered=True), chosen), layout)
-        measurement = verified(prepare(run, rows, layout, layout.components, influence=True), chosen)
+        measurement = verified(prepare(run, rows, layout, layout.components, influence=True), chosen, keep_rows=True)
         session, source = measurement.rows.session, run.source
         signs = as_table(chosen, harm=pa.array(_harmful_signs(result, component, chosen), pa.float64()))
         worst = session.arrow(
