@@ -63,7 +63,7 @@ class Period:
         }
         coded = self.rows.add("coded", self._cells, without=[f"by_{at}" for at in range(len(cuts))])
         rows = run.calculator.score(run, coded, layout)
-        rows = rows.add("timeless", {}, without=["ts"] * bool(run.timestamps)).keep()
+        rows = rows.add("timeless", {}, without=["ts"] * bool(run.timestamps and rows.own_times)).keep()
         if self.chosen:
             undated = rows.add("undated", {"ts": "CAST(NULL AS TIMESTAMP)"})
             verified(Measurement(run, undated, layout), self.chosen, keep_rows=False)
