@@ -547,7 +547,8 @@ ranked AS NOT MATERIALIZED (
                 WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
         )
         SELECT * FROM (
-            SELECT *, sum(w * CAST(t / nullif(weight_above, 0) AS DOUBLE)) OVER from_below AS penalty
+            SELECT *,
+                sum(w * CAST(t / nullif(weight_above, 0) AS DOUBLE)) OVER from_below AS penalty
             FROM placed WINDOW from_below AS (PARTITION BY part ORDER BY s ASC)
         )
         LEFT JOIN (
@@ -1246,7 +1247,8 @@ ranked AS NOT MATERIALIZED (
                 WINDOW by_score AS (PARTITION BY part ORDER BY s DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
         )
         SELECT * FROM (
-            SELECT *, sum(w * CAST(t / nullif(weight_above, 0) AS DOUBLE)) OVER from_below AS penalty
+            SELECT *,
+                sum(w * CAST(t / nullif(weight_above, 0) AS DOUBLE)) OVER from_below AS penalty
             FROM placed WINDOW from_below AS (PARTITION BY part ORDER BY s ASC)
         )
         LEFT JOIN (
