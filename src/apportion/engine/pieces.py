@@ -24,10 +24,17 @@ class Grid:
         low, centre, high = map(float, np.quantile(finite, [0.1, 0.5, 0.9]))
         scale, cells = (high - low) / 2 or 1.0, _CELLS_AN_EDGE * len(finite) + 64
         grid = cls(centre, scale, cells, crowded=False)
-        filled = np.unique(np.round(grid.places(finite)), return_counts=True)[1]
+        filled = np.unique(np.round(grid._places(finite)), return_counts=True)[1]
         return replace(grid, crowded=bool(filled.max() > _CROWDED))
 
-    def places(self, values: np.ndarray) -> np.ndarray:
+    def edges_by_cell(self, edges: np.ndarray) -> tuple[np.ndarray, int]:
+        """How many of the sorted edges lie before each cell, and the most that lie in one."""
+        # A little more than half a cell each way, so that it does not matter how the borders round.
+        cells, places = np.arange(-self.cells, self.cells + 1), self._places(edges)
+        before, through = np.searchsorted(places, cells - 0.501), np.searchsorted(places, cells + 0.501)
+        return before, int(max(through - before))
+
+    def _places(self, values: np.ndarray) -> np.ndarray:
         """Each value's cell, before it is rounded."""
         distance = values - self.centre
         return np.sign(distance) * (self.cells - self.cells * self.scale / (self.scale + np.abs(distance)))

@@ -59,10 +59,8 @@ class Cut:
         if self.levels is None:
             edges = np.array(self.edges, dtype=float)
             grid = Grid.over(edges)
-            # A little more than half a cell each way, so that it does not matter how the borders round.
-            cells, places = np.arange(-grid.cells, grid.cells + 1), grid.places(edges)
-            before, through = np.searchsorted(places, cells - 0.501), np.searchsorted(places, cells + 0.501)
-            context = {"grid": grid, "firsts": (before + 1).tolist(), "steps": int(max(through - before))}
+            before, steps = grid.edges_by_cell(edges)
+            context = {"grid": grid, "firsts": (before + 1).tolist(), "steps": steps}
             return render("slices.range_code", value=value, edges=self.edges, **context)
         codes = list(range(1, len(self.levels) + 1))
         return f"coalesce({rows.encode(value, self.levels, codes, len(codes) + 1)}, 0)"
