@@ -205,7 +205,7 @@ cells AS MATERIALIZED (
     FROM observations
     GROUP BY chunk, segment_0, segment_1, y, p, scored
 ),
-sums AS MATERIALIZED (
+sums AS (
     SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_1,
@@ -278,7 +278,7 @@ chunks AS (
 SELECT segment_0, segment_1, unnest(range(13)) AS place,
     unnest(['roc_auc', 'average_precision', 'accuracy', 'precision', 'recall', 'specificity', 'f1', 'true_positive', 'true_negative', 'false_positive', 'false_negative', 'log_loss', 'brier_score']) AS metric,
     unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7), apportion_finite(value_8), apportion_finite(value_9), apportion_finite(value_10), apportion_finite(value_11), apportion_finite(value_12)]) AS value,
-    unnest([CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT)]) AS rows_used
+    unnest([sum_0, sum_0, sum_2, sum_2, sum_2, sum_2, sum_2, sum_2, sum_2, sum_2, sum_2, sum_0, sum_0]) AS rows_used
 FROM chunks;
 
 CREATE OR REPLACE MACRO apportion_classification_metrics_weighted(apportion_table) AS TABLE
@@ -299,7 +299,7 @@ cells AS MATERIALIZED (
     FROM observations
     GROUP BY chunk, segment_0, segment_1, y, p, scored
 ),
-sums AS MATERIALIZED (
+sums AS (
     SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_1,
@@ -378,7 +378,7 @@ chunks AS (
 SELECT segment_0, segment_1, unnest(range(13)) AS place,
     unnest(['roc_auc', 'average_precision', 'accuracy', 'precision', 'recall', 'specificity', 'f1', 'true_positive', 'true_negative', 'false_positive', 'false_negative', 'log_loss', 'brier_score']) AS metric,
     unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7), apportion_finite(value_8), apportion_finite(value_9), apportion_finite(value_10), apportion_finite(value_11), apportion_finite(value_12)]) AS value,
-    unnest([CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT)]) AS rows_used
+    unnest([sum_0, sum_0, sum_2, sum_2, sum_2, sum_2, sum_2, sum_2, sum_2, sum_2, sum_2, sum_0, sum_0]) AS rows_used
 FROM chunks;
 
 CREATE OR REPLACE MACRO apportion_classification_contributions(apportion_table) AS TABLE
@@ -446,7 +446,7 @@ cells AS MATERIALIZED (
     FROM observations
     GROUP BY chunk, segment_0, segment_1, y, p, scored
 ),
-sums AS MATERIALIZED (
+sums AS (
     SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         fsum(w * roc_auc_row) AS sum_1,
@@ -569,7 +569,7 @@ cells AS MATERIALIZED (
     FROM observations
     GROUP BY chunk, segment_0, segment_1, y, p, scored
 ),
-sums AS MATERIALIZED (
+sums AS (
     SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         fsum(w * roc_auc_row) AS sum_1,
@@ -642,7 +642,7 @@ centres AS (
     FROM observations
     GROUP BY chunk, segment_0, segment_1
 ),
-sums AS MATERIALIZED (
+sums AS (
     SELECT observations.chunk, observations.segment_0, observations.segment_1, count(*) AS n_rows,
         any_value(centres.centre_0) AS centre_0,
         any_value(centres.centre_1) AS centre_1,
@@ -674,14 +674,14 @@ chunks AS (
 SELECT segment_0, segment_1, unnest(range(8)) AS place,
     unnest(['mae', 'mape', 'mse', 'msle', 'rmse', 'rmsle', 'r2', 'explained_variance']) AS metric,
     unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7)]) AS value,
-    CAST(sum_0 AS BIGINT) AS rows_used
+    unnest([sum_0, sum_0, sum_0, sum_0, sum_0, sum_0, sum_0, sum_0]) AS rows_used
 FROM chunks;
 
 CREATE OR REPLACE MACRO apportion_regression_metrics(apportion_table) AS TABLE
 WITH apportion_quick AS MATERIALIZED (
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
 observations AS NOT MATERIALIZED (SELECT * FROM apportion_source),
-sums AS MATERIALIZED (
+sums AS (
     SELECT observations.chunk, observations.segment_0, observations.segment_1, count(*) AS n_rows,
         count((y - p)) AS sum_0,
         CAST(sum((abs(y - p))) AS DOUBLE) AS sum_1,
@@ -710,7 +710,7 @@ chunks AS (
 SELECT segment_0, segment_1, unnest(range(8)) AS place,
     unnest(['mae', 'mape', 'mse', 'msle', 'rmse', 'rmsle', 'r2', 'explained_variance']) AS metric,
     unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7)]) AS value,
-    CAST(sum_0 AS BIGINT) AS rows_used, list_bool_or([sum_6 > 1e4 * (sum_6 - sum_5 * sum_5 / sum_0), sum_8 > 1e4 * (sum_8 - sum_7 * sum_7 / sum_0)]) AS imprecise
+    unnest([sum_0, sum_0, sum_0, sum_0, sum_0, sum_0, sum_0, sum_0]) AS rows_used, false OR sum_6 > 1e4 * (sum_6 - sum_5 * sum_5 / sum_0) OR sum_6 > 1e4 * (sum_6 - sum_5 * sum_5 / sum_0) OR sum_8 > 1e4 * (sum_8 - sum_7 * sum_7 / sum_0) AS imprecise
 FROM chunks
 ),
 apportion_doubt AS (SELECT true AS doubted FROM apportion_quick WHERE imprecise LIMIT 1),
@@ -729,7 +729,7 @@ centres AS (
     FROM observations WHERE w > 0
     GROUP BY chunk, segment_0, segment_1
 ),
-sums AS MATERIALIZED (
+sums AS (
     SELECT observations.chunk, observations.segment_0, observations.segment_1, count(*) AS n_rows,
         any_value(centres.centre_0) AS centre_0,
         any_value(centres.centre_1) AS centre_1,
@@ -763,14 +763,14 @@ chunks AS (
 SELECT segment_0, segment_1, unnest(range(8)) AS place,
     unnest(['mae', 'mape', 'mse', 'msle', 'rmse', 'rmsle', 'r2', 'explained_variance']) AS metric,
     unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7)]) AS value,
-    CAST(sum_0 AS BIGINT) AS rows_used
+    unnest([sum_0, sum_0, sum_0, sum_0, sum_0, sum_0, sum_0, sum_0]) AS rows_used
 FROM chunks;
 
 CREATE OR REPLACE MACRO apportion_regression_metrics_weighted(apportion_table) AS TABLE
 WITH apportion_quick AS MATERIALIZED (
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
 observations AS NOT MATERIALIZED (SELECT * FROM apportion_source),
-sums AS MATERIALIZED (
+sums AS (
     SELECT observations.chunk, observations.segment_0, observations.segment_1, count(*) AS n_rows,
         count((y - p)) AS sum_0,
         CAST(sum(w * (abs(y - p))) AS DOUBLE) AS sum_1,
@@ -801,7 +801,7 @@ chunks AS (
 SELECT segment_0, segment_1, unnest(range(8)) AS place,
     unnest(['mae', 'mape', 'mse', 'msle', 'rmse', 'rmsle', 'r2', 'explained_variance']) AS metric,
     unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7)]) AS value,
-    CAST(sum_0 AS BIGINT) AS rows_used, list_bool_or([sum_7 > 1e4 * (sum_7 - sum_6 * sum_6 / sum_2), sum_9 > 1e4 * (sum_9 - sum_8 * sum_8 / sum_2)]) AS imprecise
+    unnest([sum_0, sum_0, sum_0, sum_0, sum_0, sum_0, sum_0, sum_0]) AS rows_used, false OR sum_7 > 1e4 * (sum_7 - sum_6 * sum_6 / sum_2) OR sum_7 > 1e4 * (sum_7 - sum_6 * sum_6 / sum_2) OR sum_9 > 1e4 * (sum_9 - sum_8 * sum_8 / sum_2) AS imprecise
 FROM chunks
 ),
 apportion_doubt AS (SELECT true AS doubted FROM apportion_quick WHERE imprecise LIMIT 1),
@@ -820,7 +820,7 @@ centres AS (
     FROM observations
     GROUP BY chunk, segment_0, segment_1
 ),
-sums AS MATERIALIZED (
+sums AS (
     SELECT observations.chunk, observations.segment_0, observations.segment_1, count(*) AS n_rows,
         any_value(centres.centre_0) AS centre_0,
         any_value(centres.centre_1) AS centre_1,
@@ -873,7 +873,7 @@ centres AS (
     FROM observations WHERE w > 0
     GROUP BY chunk, segment_0, segment_1
 ),
-sums AS MATERIALIZED (
+sums AS (
     SELECT observations.chunk, observations.segment_0, observations.segment_1, count(*) AS n_rows,
         any_value(centres.centre_0) AS centre_0,
         any_value(centres.centre_1) AS centre_1,
@@ -936,7 +936,7 @@ cells AS MATERIALIZED (
     FROM observations
     GROUP BY chunk, segment_0, segment_1, y, p, scored
 ),
-sums AS MATERIALIZED (
+sums AS (
     SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_1,
@@ -1000,7 +1000,7 @@ chunks AS (
 SELECT segment_0, segment_1, unnest(range(9)) AS place,
     unnest(['roc_auc', 'average_precision', 'accuracy', 'precision', 'recall', 'specificity', 'f1', 'log_loss', 'brier_score']) AS metric,
     unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7), apportion_finite(value_8)]) AS value,
-    unnest([CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT)]) AS rows_used
+    unnest([sum_0, sum_0, sum_2, sum_2, sum_2, sum_2, sum_2, sum_0, sum_0]) AS rows_used
 FROM chunks;
 
 CREATE OR REPLACE MACRO apportion_multiclass_metrics_weighted(apportion_table) AS TABLE
@@ -1021,7 +1021,7 @@ cells AS MATERIALIZED (
     FROM observations
     GROUP BY chunk, segment_0, segment_1, y, p, scored
 ),
-sums AS MATERIALIZED (
+sums AS (
     SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         CAST(sum(CASE WHEN nullif(scored + 0 * (y + scored), 1) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_1,
@@ -1091,7 +1091,7 @@ chunks AS (
 SELECT segment_0, segment_1, unnest(range(9)) AS place,
     unnest(['roc_auc', 'average_precision', 'accuracy', 'precision', 'recall', 'specificity', 'f1', 'log_loss', 'brier_score']) AS metric,
     unnest([apportion_finite(value_0), apportion_finite(value_1), apportion_finite(value_2), apportion_finite(value_3), apportion_finite(value_4), apportion_finite(value_5), apportion_finite(value_6), apportion_finite(value_7), apportion_finite(value_8)]) AS value,
-    unnest([CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_2 AS BIGINT), CAST(sum_0 AS BIGINT), CAST(sum_0 AS BIGINT)]) AS rows_used
+    unnest([sum_0, sum_0, sum_2, sum_2, sum_2, sum_2, sum_2, sum_0, sum_0]) AS rows_used
 FROM chunks;
 
 CREATE OR REPLACE MACRO apportion_multiclass_contributions(apportion_table) AS TABLE
@@ -1159,7 +1159,7 @@ cells AS MATERIALIZED (
     FROM observations
     GROUP BY chunk, segment_0, segment_1, y, p, scored
 ),
-sums AS MATERIALIZED (
+sums AS (
     SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         fsum(w * roc_auc_row) AS sum_1,
@@ -1269,7 +1269,7 @@ cells AS MATERIALIZED (
     FROM observations
     GROUP BY chunk, segment_0, segment_1, y, p, scored
 ),
-sums AS MATERIALIZED (
+sums AS (
     SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
         CAST(sum(CASE WHEN (y + scored) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_0,
         fsum(w * roc_auc_row) AS sum_1,

@@ -138,6 +138,8 @@ def test_dates_as_people_spell_them(times, options):
         (pd.to_datetime(["2024-01-01", None]), "missing or unreadable timestamp in 1 row"),
         (["2024-01-01", "soon"], "in 1 row, such as 'soon'"),
         (["2024-01-01", "01/02/24"], "in 1 row, such as '01/02/24'"),
+        (["2024-01-01", "infinity"], "in 1 row, such as 'infinity'"),
+        (["13/02/2024", "infinity"], "in 1 row, such as 'infinity'"),
         (["13/02/2024", "02/14/2024"], "in 1 row"),
         ([1, 2], "timestamp_format"),
     ],
@@ -213,6 +215,8 @@ def test_empty_and_unfinished_periods():
     assert not long(build("rows").fit(days(100, 0, 96, 104)).calculate(days(100, 0, 100)))["alert"].any()
     dated = [frame.assign(ts=frame["ts"].dt.date) for frame in (reference, days(100, 40))]
     assert long(build("rows").fit(dated[0]).calculate(dated[1]))["alert"].tolist() == [False, True]
+    unfitted = build("rows", threshold=apportion.ConstantThreshold(lower=50))
+    assert long(unfitted.calculate(days(100, 0, 40, 40, hours=9)))["alert"].tolist() == [False, True, True, False]
 
 
 def test_a_segment_that_vanishes_counts_0():

@@ -90,6 +90,7 @@ def test_every_calculator_reads_csv_json_and_hidden_nan_alike(case, tmp_path, co
 
 CSV = SMALL.to_csv(index=False)
 HEADER, BODY = CSV.split("\n", 1)
+FITTED = build("binary", metrics=METRICS).fit(SMALL)
 
 
 @pytest.mark.parametrize(
@@ -113,6 +114,25 @@ HEADER, BODY = CSV.split("\n", 1)
 def test_csv_as_people_save_it(text, tmp_path):
     (tmp_path / "a.csv").write_bytes(text.encode())
     assert_same(outcome(tmp_path / "a.csv"), CLEAN)
+    assert_same(long(FITTED.calculate(tmp_path / "a.csv")), long(FITTED.calculate(SMALL)))
+
+
+@pytest.mark.parametrize(
+    ("last", "options", "total"),
+    [
+        ("2.5;1.5", {}, 102.5),
+        ("nan;1.5", {}, 100),
+        ("NA;1.5", {}, 100),
+        ("2,500.5;1.5", {}, 2_600.5),
+        ("2.500;1.5", {"decimal_separator": ","}, 2_600),
+    ],
+)
+def test_a_fitted_calculator_reads_a_late_odd_number_as_any_other(last, options, total, tmp_path):
+    (tmp_path / "a.csv").write_text("x;z\n" + "1;2\n" * 100 + last)
+    calculator = build("sum", column_names="x", chunk_number=1).fit(DATA)
+    assert long(calculator.calculate(tmp_path / "a.csv", **options))["value"].tolist() == [total]
+    (tmp_path / "a.csv").write_text("x;z\n1.500;0,5\n")  # Another column shows that the point groups thousands.
+    assert long(calculator.calculate(tmp_path / "a.csv"))["value"].tolist() == [1_500]
 
 
 @pytest.mark.parametrize(
@@ -133,8 +153,9 @@ def test_csv_as_people_save_it(text, tmp_path):
 )
 def test_csv_that_cannot_be_trusted(content, message, tmp_path):
     (tmp_path / "a.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    with pytest.raises(apportion.InvalidDataError, match=message):
-        outcome(tmp_path / "a.csv")
+    for read in (outcome, FITTED.calculate):
+        with pytest.raises(apportion.InvalidDataError, match=message):
+            read(tmp_path / "a.csv")
 
 
 def test_encodings_compression_and_late_decimals(tmp_path):

@@ -15,6 +15,7 @@ from apportion.engine.rows import Rows
 from apportion.errors import InvalidDataError, UndefinedMetricError, require
 from apportion.metrics.catalogue import REGRESSION
 from apportion.metrics.regression import Multioutput, check_multioutput, regression_components, with_options
+from apportion.metrics.sums import any_imprecise
 
 
 def _numbers(values: ArrayLike, name: str) -> np.ndarray:
@@ -71,7 +72,7 @@ def _evaluate(metric: str, table: pa.Table, multioutput: Multioutput = "raw_valu
     while True:
         values = ", ".join(f"value_{index}" for index in range(len(components)))
         imprecise, *found = session.one(
-            rows.select(f"SELECT {plan.sums.any_imprecise}, {values} FROM chunks", plan.steps())
+            rows.select(f"SELECT {any_imprecise(plan.formulas)}, {values} FROM chunks", plan.steps())
         )
         if not imprecise:
             return np.array(found, dtype=float)

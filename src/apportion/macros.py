@@ -15,7 +15,7 @@ from apportion.metrics.classification import Classifier, class_inputs, needs_pro
 from apportion.metrics.components import Component
 from apportion.metrics.regression import output_inputs
 from apportion.metrics.shapes import Additive, Definition
-from apportion.metrics.sums import Deviation, Inputs, Sums
+from apportion.metrics.sums import Deviation, Inputs, Sums, any_imprecise
 from apportion.source.columns import Column
 
 _CHUNK_AND_SEGMENT = (Column("segment_0", "ANY"), Column("segment_1", "ANY"))
@@ -112,6 +112,7 @@ def generate() -> str:
         regression=regression,
         aggregate_values=_aggregate_values(),
         needs_probabilities=needs_probabilities,
+        any_imprecise=any_imprecise,
         layouts=layouts,
         cores=cores,
         uncentred={

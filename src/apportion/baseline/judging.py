@@ -3,51 +3,80 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import pyarrow as pa
 
+from apportion.baseline.learning import LEARNED
 from apportion.baseline.thresholds import ConstantThreshold, Threshold
-from apportion.database.templates import render
+from apportion.database.templates import list_literal, literal, render
+from apportion.engine.layout import Layout
 from apportion.engine.rows import Rows
 from apportion.errors import UndefinedMetricWarning
 from apportion.metrics.components import Component
 
-_COMPONENTS = pa.schema(
-    {"component": pa.int32(), "metric": pa.string(), "column_name": pa.string()}
-    | dict.fromkeys(("is_total", "may_be_infinite"), pa.bool_())
-    | dict.fromkeys(("lowest", "highest", "lower", "upper"), pa.float64())
-)
+
+def _declared(component: Component) -> dict[str, Any]:
+    lowest, highest = component.definition.range
+    return {
+        "metric": component.metric,
+        "column_name": component.column,
+        "lowest": lowest,
+        "highest": highest,
+        "is_total": component.definition.is_total,
+        "error_power": 0.5 if component.definition.is_total else -0.5,
+        "may_be_infinite": component.may_be_infinite or None,
+        # Means and sums are exact, and may sit far from 0; other values carry the rounding of a long sum.
+        "noise": 1e-13 if lowest is None and highest is None else 1e-10,
+    }
+
+
+def _constant_limits(threshold: Threshold | None) -> dict[str, Any]:
+    """A constant needs no reference."""
+    return {"lower": threshold.lower, "upper": threshold.upper} if isinstance(threshold, ConstantThreshold) else {}
+
+
+def _by_component(records: Sequence[dict[str, Any]]) -> dict[str, str]:
+    """Each field that some record has, as SQL over `component`. A join would take longer to plan."""
+    facts = {}
+    for name in dict.fromkeys(name for record in records for name, value in record.items() if value is not None):
+        values = [record.get(name) for record in records]
+        kind = {str: "VARCHAR", bool: "BOOLEAN"}.get(next(type(one) for one in values if one is not None), "DOUBLE")
+        if len(set(values)) > 1:
+            facts[name] = f"{list_literal(values, kind)}[component + 1]"
+        else:
+            facts[name] = literal(float(values[0]) if kind == "DOUBLE" else values[0])  # type: ignore[arg-type]
+    return facts
 
 
 def judge(
     rows: Rows,
     measured: str,
-    components: list[Component],
+    layout: Layout,
     baseline: pa.Table | None,
     threshold_of: Callable[[Component], Threshold | None],
     *,
     period: str,
     shown: dict[str, str] | None = None,
-    carried: Sequence[str] = (),
 ) -> str:
     """The SELECT of the long table. With `shown`, the users' names of the segments, it has the public columns only."""
-    records = []
-    for number, component in enumerate(components):
-        definition, threshold = component.definition, threshold_of(component)
-        # A constant needs no reference.
-        limits = (threshold.lower, threshold.upper) if isinstance(threshold, ConstantThreshold) else (None, None)
-        identity = (number, component.metric, component.column)
-        records.append((*identity, definition.is_total, component.may_be_infinite, *definition.range, *limits))
-    return render(
-        "judge",
-        rows=rows,
-        measured=measured,
-        components=rows.lookup(pa.table(list(map(list, zip(*records, strict=True))), schema=_COMPONENTS)),
-        baseline=None if baseline is None else rows.lookup(baseline),
-        period=period,
-        shown=shown,
-        carried=carried,
-    )
+    components, joined = layout.components, None
+    facts = _by_component([_declared(component) for component in components])
+    if baseline is None:
+        facts |= _by_component([_constant_limits(threshold_of(component)) for component in components])
+        facts["typical_coverage"] = render("baseline.own_coverage")
+    elif rows.segments:
+        joined = rows.lookup(baseline)
+        facts |= {name: f"baseline.{name}" for name in LEARNED} | {"is_new": "baseline.metric IS NULL"}
+    else:
+        keys = zip(baseline["metric"].to_pylist(), baseline["column_name"].to_pylist(), strict=True)
+        learned = dict(zip(keys, baseline.select(list(LEARNED)).to_pylist(), strict=True))
+        facts |= _by_component([learned.get((one.metric, one.column), {"is_new": True}) for one in components])
+    if not layout.counts_empty_periods:
+        facts.pop("had_empty_periods", None)
+    carried = [name for name in ("degrees", "histogram") if layout.findings and name in layout.findings.columns]
+    context = {"facts": facts, "baseline": joined, "period": period, "shown": shown, "carried": carried}
+    return render("judge", rows=rows, measured=measured, **context)
 
 
 def warn_of_undefined(table: pa.Table, stacklevel: int) -> None:

@@ -15,11 +15,11 @@ from apportion.metrics.components import Component
 from apportion.metrics.shapes import Ranked
 from apportion.metrics.sums import Sums
 
-BASELINE = pa.schema(
-    dict.fromkeys(("segment_key", "metric", "column_name"), pa.string())
-    | dict.fromkeys(("lower", "upper", "unit_error", "typical_rows", "typical_coverage"), pa.float64())
-    | {"had_empty_periods": pa.bool_()}
-)
+LEARNED = {
+    **dict.fromkeys(("lower", "upper", "unit_error", "typical_rows", "typical_coverage"), pa.float64()),
+    "had_empty_periods": pa.bool_(),
+}
+BASELINE = pa.schema(dict.fromkeys(("segment_key", "metric", "column_name"), pa.string()) | LEARNED)
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,7 @@ class Calculator:
             run.model |= self.learn(run, rows, layout)
             learned = [self._learn_baseline(run, rows, layout, batch) for batch in layout.batches or [layout]]
         baselines, tables = zip(*learned, strict=True)
-        reference = self._joined(tables, layout)
+        reference = self._joined(tables)
         self.fitted = Fitted(run.source.types_read, run.model, pa.concat_tables(baselines), reference)
         self.reference = request
         warn_of_undefined(reference, stacklevel=3)
@@ -144,27 +144,19 @@ class Calculator:
         estimated = any(component.realized for component in layout.components)
         errors = unit_errors(rows if estimated else scored, layout, run.row_count)
         baseline = learn_baseline(rows, measured, layout.components, errors, self.threshold_of)
-        judged = self._judge(rows, layout, rows.session.register(measured), baseline, period="reference")
+        judged = judge(rows, rows.session.register(measured), layout, baseline, self.threshold_of, period="reference")
         return baseline, rows.session.small_arrow(judged)
 
-    def _joined(self, tables: Sequence[pa.Table], layout: Layout) -> pa.Table:
-        """The batches' long tables as one. Each has the same chunks and segments, in the same order."""
+    def _joined(self, tables: Sequence[pa.Table]) -> pa.Table:
+        """The batches' long tables as one, in order. DuckDB would take longer to plan that sort than this takes."""
         table = pa.concat_tables(tables)
-        if layout.batches:
-            pairs = zip(tables, layout.batches, strict=True)
-            groups = np.concatenate([np.arange(len(one)) // len(batch.components) for one, batch in pairs])
-            table = table.take(np.argsort(groups, kind="stable"))
-        return self.complete(table)
+        batch = np.repeat(np.arange(len(tables)), [len(one) for one in tables])
+        order = np.lexsort((table["component"].to_numpy(), batch, table["place"].to_numpy()))
+        return self.complete(table.drop_columns(["place", "component"]).take(order))
 
-    @property
-    def _baseline(self) -> pa.Table | None:
-        return self.fitted.baseline if self.fitted else None
-
-    def _judge(self, rows: Rows, layout: Layout, measured: str, baseline: pa.Table | None, **shape: Any) -> str:
-        carried = [
-            name for name in (layout.findings.columns if layout.findings else ()) if name in ("degrees", "histogram")
-        ]
-        return judge(rows, measured, layout.components, baseline, self.threshold_of, carried=carried, **shape)
+    def _judge(self, measurement: Measurement, shown: dict[str, str] | None = None) -> str:
+        rows, baseline = measurement.rows, self.fitted.baseline if self.fitted else None
+        return judge(rows, "measured", measurement.layout, baseline, self.threshold_of, period="analysis", shown=shown)
 
     def _selection(self, asked: bool | Names | None) -> list[str] | None:
         """The names whose contributions are wanted; None is all. Nothing is read before this passes."""
@@ -198,10 +190,10 @@ class Calculator:
             layout, tables = run.layout(), []
             for batch in layout.batches or [layout]:  # A calculator with contributions has no batches.
                 measurement, selected = frozen._measurement(run, batch, names)
-                judged = frozen._judge(measurement.rows, batch, "measured", frozen._baseline, period="analysis")
+                judged = frozen._judge(measurement)
                 measurement, table = measure(measurement, judged, keep_rows=bool(selected))
                 tables.append(table)
-        analysis = self._joined(tables, layout)
+        analysis = self._joined(tables)
         warn_of_undefined(analysis, stacklevel=4)
         instances = None
         if selected:
@@ -240,11 +232,8 @@ class Calculator:
             measurement, selected = self._measurement(run, run.layout(), names)
             if selected:
                 return Instances(measurement, selected).select()
-            rows = measurement.rows
-            shown = dict(zip(rows.segment_names, segment_columns(self.segments), strict=True))
-            return measurement.select(
-                self._judge(rows, measurement.layout, "measured", self._baseline, period="analysis", shown=shown)
-            )
+            shown = dict(zip(measurement.rows.segment_names, segment_columns(self.segments), strict=True))
+            return measurement.select(self._judge(measurement, shown))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings and the fitted state to a file that `apportion.load` opens."""

@@ -38,7 +38,8 @@ class _Quality(ColumnMonitor):
         columns = {f"{prefix}_{index}": value for index, value in enumerate(values)}
         return Layout(columns, column_components([definition], self.columns, never_null))
 
-    def _flagged(self, rows: Rows, flags: list[str]) -> Rows:
+    def _flagged(self, run: Run, rows: Rows, flags: list[str]) -> Rows:
+        rows = scoped(rows, run.model) if self.segments else rows
         columns = {f"x_{index}": f"CAST({flag} AS TINYINT)" for index, flag in enumerate(flags)}
         return rows.add("flagged", columns, without=[f"input_{index}" for index in range(len(flags))])
 
@@ -75,9 +76,7 @@ class UnseenValuesCalculator(_Quality):
 
     def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
         seen = zip(self._keys(), run.model["seen"], strict=True)
-        return self._flagged(
-            scoped(rows, run.model), [rows.encode(key, levels, [0] * len(levels), 1) for key, levels in seen]
-        )
+        return self._flagged(run, rows, [f"NOT {rows.is_among(key, levels)}" for key, levels in seen])
 
 
 class NumericalRangeCalculator(_Quality):
@@ -106,4 +105,4 @@ class NumericalRangeCalculator(_Quality):
             f"input_{index} NOT BETWEEN {bound(lowest)} AND {bound(highest)}"
             for index, (lowest, highest) in enumerate(run.model["ranges"].T)
         ]
-        return self._flagged(scoped(rows, run.model), flags)
+        return self._flagged(run, rows, flags)

@@ -45,6 +45,8 @@ def literal(value: object) -> str:
 
 def list_literal(values: Sequence[Any], element_type: str) -> str:
     """A long list as one string, which DuckDB plans far faster than one literal an element."""
+    if element_type == "VARCHAR" and 0 < len(values) <= 16:
+        return f"CAST({literal(list(values))} AS VARCHAR[])"
     if element_type == "VARCHAR":
         return f"from_json({literal(json.dumps(list(values), ensure_ascii=False))}, '[\"VARCHAR\"]')"
     text = ", ".join("NULL" if value is None else str(value) for value in values)

@@ -9,10 +9,13 @@ import pyarrow as pa
 from apportion.chunks import PeriodBasedChunker
 from apportion.database.templates import render
 from apportion.engine.layout import Layout
+from apportion.engine.long_form import LongForm
 from apportion.engine.reduction import Reduction, rank_rows, ranked_metrics
 from apportion.engine.rows import Rows
 from apportion.engine.run import Run
 from apportion.metrics.components import Component
+
+_FIELDS = {"value": "DOUBLE", "rows_used": "BIGINT", "cause": "VARCHAR", "own_error": "DOUBLE", "imprecise": "BOOLEAN"}
 
 
 @dataclass
@@ -42,15 +45,19 @@ class Measurement:
             empty_periods=empty_periods,
         )
         self.stamps = ["last_ts"] if self.period else ["first_ts", "last_ts"] if run.timestamps else []
-        self._reduced = self.reduction.steps(self.stamps)
+        self._reduced = self.reduction.steps(self.stamps, valued=self.rereads)
 
     def _calendar(self) -> str:
-        return render("chunks.calendar", period=self.period, timestamps=self.run.timestamps)
+        return render("chunks.calendar", rows=self.rows, period=self.period, timestamps=self.run.timestamps)
 
     def _steps(self) -> list[str]:
         findings = self.layout.findings
-        long_form = render("measure", rows=self.rows, plan=self.reduction, findings=findings)
-        return [self._reduced, self._calendar(), *([findings.steps(self.rows)] if findings else []), long_form]
+        plan, long_form = self.reduction, LongForm()
+        for name, kind in _FIELDS.items():
+            long_form.add(name, [getattr(formula, name) for formula in plan.formulas], kind)
+        long_form.add("realized", [formula.value for formula in plan.realized], "DOUBLE")
+        measured = render("measure", rows=self.rows, plan=plan, long_form=long_form, findings=findings)
+        return [self._reduced, self._calendar(), *([findings.steps(self.rows)] if findings else []), measured]
 
     def select(self, body: str) -> str:
         """A query over `measured`."""

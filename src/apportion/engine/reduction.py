@@ -48,7 +48,7 @@ def fits_in_memory(rows: Rows, values: int) -> bool:
 
 @dataclass
 class Reduction:
-    """The steps that end in `chunks`, which has each component's `value_<i>` beside the sums behind it."""
+    """The steps that end in `chunks`, which has the sums behind each component."""
 
     rows: Rows
     layout: Layout
@@ -92,8 +92,8 @@ class Reduction:
             return counts
         return counts + [self.sums.total(f"({truth} * nullif(scored, 0))") for truth in ranking.truths]
 
-    def steps(self, stamped: Sequence[str] = ()) -> str:
-        """`stamped` is which of `first_ts` and `last_ts` the sums should have too."""
+    def steps(self, stamped: Sequence[str] = (), valued: bool = True) -> str:
+        """`stamped` is which of `first_ts` and `last_ts` the sums should have too. `valued` adds each `value_<i>`."""
         sums, layout = self.sums, self.layout
         keys, means = list(layout.cell_keys or ()), list(layout.cell_means)
         if self.ranks_cells:
@@ -102,4 +102,4 @@ class Reduction:
             means += [f"{metric.name}_row" for metric in ranked_metrics(self.layout.components)]
         needed = set(re.findall(r"\w+", " ".join([*sums.aggregates, *(t for r in sums.rankings for t in r.truths)])))
         means = [mean for mean in means if mean in needed]
-        return render("reduce", rows=self.rows, plan=self, stamped=stamped, keys=keys, means=means)
+        return render("reduce", rows=self.rows, plan=self, stamped=stamped, valued=valued, keys=keys, means=means)

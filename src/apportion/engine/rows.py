@@ -99,6 +99,11 @@ class Rows:
         table = pa.table({"level": pa.array(levels, pa.string()), "mapped": pa.array(values, pa.float64())})
         return render("values.map_many", value=text, table=self.lookup(table), default=other)
 
+    def is_among(self, text: str, levels: Sequence[str]) -> str:
+        if len(levels) <= _FEW_LEVELS:
+            return f"list_contains({literal(list(levels))}, {text})"
+        return f"({text} IN (FROM {self.lookup(pa.table({'level': levels}))}))"
+
     def through_python(
         self, what: str, transform: Callable[[Batches], Batches], added: Sequence[str], order: str = ""
     ) -> "Rows":

@@ -63,8 +63,7 @@ class Run:
 
     def __enter__(self) -> "Run":
         self.source = self._open()
-        counted = self.source.inspect("row_count")
-        self.row_count: int = counted[0][0] if counted else 0
+        self.row_count = self.source.count_rows(self.calculator.timestamp_column)
         if not self.row_count and not self.portable:
             remedy = (
                 "It has changed, or was a stream that is now used up." if self._again else "Check its path or filter."
@@ -94,7 +93,8 @@ class Run:
             types |= {name: "DOUBLE" for name, kind in types.items() if kind.endswith(("INT", "INTEGER"))}
             table = Table(quote_table_name(data), types)
             return Source(self.session, table, self._options, before, readable=False, portable=True)
-        table = Opener(self.session, self._options, wanted, everything, self.portable).open(data)
+        floats = tuple(name for name, kind in before.items() if Column(name, kind).is_float)
+        table = Opener(self.session, self._options, wanted, everything, self.portable, floats).open(data)
         return Source(self.session, table, self._options, before, portable=self.portable)
 
     def _open(self) -> Source:

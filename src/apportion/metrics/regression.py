@@ -11,7 +11,7 @@ from apportion.database.templates import add, literal
 from apportion.errors import choose, require
 from apportion.metrics.components import Component
 from apportion.metrics.shapes import Additive, Definition, VarianceShare
-from apportion.metrics.sums import Formula, Inputs, Sums
+from apportion.metrics.sums import Formula, Inputs, Sums, any_imprecise
 
 Multioutput = str | Sequence[float]
 
@@ -84,7 +84,8 @@ def _combine(definition: Definition, outputs: list[Inputs], multioutput: Multiou
     )
     contribution = where_used([row_value(weight, part) for weight, part in weighted])
     cause = literal("an output's value is undefined")
-    return Formula(value, rows, cause, contribution, influence, sums.unit_error(influence, rows))
+    error = sums.unit_error(influence, rows)
+    return Formula(value, rows, cause, contribution, influence, error, imprecise=any_imprecise(parts))
 
 
 def regression_components(definition: Definition, names: Sequence[str] | None, how: Multioutput) -> list[Component]:

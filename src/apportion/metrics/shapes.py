@@ -4,7 +4,7 @@ import re
 from dataclasses import KW_ONLY, dataclass, replace
 
 from apportion.database.templates import literal, render
-from apportion.metrics.sums import Formula, Inputs, Ranking, Sums
+from apportion.metrics.sums import Deviation, Formula, Inputs, Ranking, Sums
 
 INFINITE = "an input is infinite"
 Range = tuple[float | None, float | None]
@@ -153,20 +153,17 @@ class VarianceShare(Definition):
     force_finite: bool = True
     zero_division: float | str = "nan"
 
-    def truth(self, inputs: Inputs, sums: Sums) -> tuple[str, str, str]:
-        """The truth's squared deviation in a row and in all, and the weight of the rows."""
+    def truth(self, inputs: Inputs, sums: Sums) -> Deviation:
         witness = _usable(inputs, sums)
-        weight = sums.weight(witness)
-        y = f"({inputs.bind('y')} + 0 * {witness})"
-        deviation = sums.deviation(y, weight)
-        return deviation.row, deviation.total, weight
+        return sums.deviation(f"({inputs.bind('y')} + 0 * {witness})", sums.weight(witness))
 
     def formula(self, inputs: Inputs, sums: Sums) -> Formula:
-        spread_row, spread, weight = self.truth(inputs, sums)
+        spread_row, spread, imprecise = self.truth(inputs, sums)
         error = _usable(inputs, sums)
+        weight = sums.weight(error)
         if self.centre_errors:
-            deviation = sums.deviation(error, weight)
-            loss_row, loss = deviation.row, deviation.total
+            loss_row, loss, also_imprecise = sums.deviation(error, weight)
+            imprecise += f" OR {also_imprecise}"
         else:
             loss_row = f"({error} * {error})"
             loss = sums.total(loss_row)
@@ -189,7 +186,8 @@ class VarianceShare(Definition):
             f"THEN 'the truth has no variance' ELSE {literal(INFINITE)} END"
         )
         unit_error = sums.unit_error(influence, rows)
-        return Formula(value, rows, cause, contribution, influence, unit_error, weight=weight, witness=error)
+        formula = Formula(value, rows, cause, contribution, influence, unit_error, weight=weight, witness=error)
+        return replace(formula, imprecise=imprecise)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,7 +201,8 @@ class StandardDeviation(Definition):
             f"coalesce(({deviation.row} - {deviation.total} / {rows}) / nullif(2 * {value} * ({rows} - 1), 0), 0 * {x})"
         )
         cause = f"CASE WHEN {rows} < 2 THEN 'fewer than two rows' ELSE {literal(INFINITE)} END"
-        return Formula(value, rows, cause, deviation.row, influence, sums.unit_error(influence, rows))
+        error = sums.unit_error(influence, rows)
+        return Formula(value, rows, cause, deviation.row, influence, error, imprecise=deviation.imprecise)
 
 
 @dataclass(frozen=True, kw_only=True)

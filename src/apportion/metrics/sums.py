@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from apportion.database.templates import literal, render
 
@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from apportion.metrics.shapes import Ranked
 
 _WORD_OR_STRING = re.compile(r"'(?:[^']|'')*'|\b\w+\b")
+
+
+def any_imprecise(formulas: Sequence["Formula"]) -> str:
+    return " OR ".join(dict.fromkeys(formula.imprecise for formula in formulas))
 
 
 def square(value: str) -> str:
@@ -60,13 +64,15 @@ class Formula:
     own_error: str | None = None
     weight: str = "NULL"
     witness: str = "NULL"
+    imprecise: str = "false"
+    """Whether rounding has spoiled the value, so that it must be computed again, centred."""
 
 
-@dataclass(frozen=True)
-class Deviation:
+class Deviation(NamedTuple):
     row: str
     """A row's squared distance from its chunk's mean."""
     total: str
+    imprecise: str = "false"
 
 
 @dataclass
@@ -92,11 +98,6 @@ class Sums:
     quantile_counts: dict[str, str] = field(default_factory=dict)
     bracketed: dict[str, str] = field(default_factory=dict)
     rankings: dict[Ranking, dict["Ranked", str]] = field(default_factory=dict)
-    imprecise: list[str] = field(default_factory=list)
-
-    @property
-    def any_imprecise(self) -> str:
-        return f"list_bool_or([{', '.join(dict.fromkeys(self.imprecise))}])" if self.imprecise else "false"
 
     def aggregate(self, sql: str) -> str:
         return self.aggregates.setdefault(sql, f"sum_{len(self.aggregates)}")
@@ -128,10 +129,8 @@ class Sums:
             value = f"({value} - {centre})"
         first, second = self.total(value), self.total(f"{value} * {value}")
         total = f"({second} - {first} * {first} / {weight})"
-        if not self.centred:
-            # The subtraction has cost more than four digits, so the query must run again, centred.
-            self.imprecise.append(f"{second} > 1e4 * {total}")
-        return Deviation(square(f"{value} - {first} / {weight}"), total)
+        lost_four_digits = "false" if self.centred else f"{second} > 1e4 * {total}"
+        return Deviation(square(f"{value} - {first} / {weight}"), total, lost_four_digits)
 
     def quantile(self, value: str, level: float) -> str:
         if not self.sorts_quantiles and value not in self.median_brackets:

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from apportion.database.session import Session
 from apportion.database.templates import identifier, list_literal, literal, render
@@ -64,6 +64,13 @@ class Check:
         return f"{self.problem}. {self.remedy}"
 
 
+class Extent(NamedTuple):
+    lowest: Any
+    highest: Any
+    missing: int
+    rows: int
+
+
 class Source:
     def __init__(
         self,
@@ -84,6 +91,7 @@ class Source:
         self.types_read: dict[str, str] = {}
         self._checks: list[Check] = []
         self._separators: dict[str, str] = {}
+        self._extents: dict[Column, Extent] = {}
 
     @property
     def position(self) -> str:
@@ -120,6 +128,11 @@ class Source:
         self._checks.append(check := Check(broken, shown, problem, remedy))
         return render("values.checked", value=value, broken=broken, message=check.message)
 
+    def present(self, value: str, shown: str, problem: str, remedy: str, needed: str = "true") -> str:
+        """A check that a value is not NULL, which works the value out only once."""
+        self._checks.append(check := Check(f"{value} IS NULL AND {needed}", shown, problem, remedy))
+        return render("values.present", value=value, needed=needed, message=check.message)
+
     def diagnose(self, error: InvalidDataError) -> InvalidDataError:
         """The error of a failed check, with a count and an example."""
         for check in self._checks:
@@ -147,11 +160,19 @@ class Source:
             return Column(f"CAST({column.sql} AS VARCHAR)", "VARCHAR")
         return column
 
-    def extent(self, column: Column) -> tuple[Any, ...] | None:
-        """(minimum, maximum, missing values) of a column of integers or times, where asking is free."""
+    def extent(self, column: Column) -> Extent | None:
+        """Of a column of integers or times, where statistics tell."""
         if not self.table.has_statistics or self.portable or column.is_float or column.kind is None:
             return None
-        return self.inspect("extent", column=column.sql)[0]
+        if column not in self._extents:
+            self._extents[column] = Extent(*self.inspect("extent", column=column.sql)[0])
+        return self._extents[column]
+
+    def count_rows(self, time: str | None) -> int:
+        """The extent of the times will be asked for anyway, and comes with a count."""
+        if time and (extent := self.extent(self.raw(time))):
+            return extent.rows
+        return sum(count for (count,) in self.inspect("row_count"))
 
     def has_nan(self, name: str) -> bool:
         column, stored = self.raw(name), identifier(find_column(name, self.table.types) or name)
@@ -189,16 +210,13 @@ class Source:
                 f"Column {name!r} is {column.type}, and a number is needed. Cast it, or name another."
             )
         self.types_read[name] = "DOUBLE" if self.is_untyped(name) else column.type
-        parsed = self._parse_number(name, column.sql)
-        stated = render("values.is_stated", text=column.sql, words=numbers.MISSING_WORDS)
-        check = Check(
-            f"{parsed} IS NULL AND {stated}",
+        return self.present(
+            self._parse_number(name, column.sql),
             column.sql,
             f"Column {name!r} has text that is not a number",
             "Correct it, leave the cell empty, or set decimal_separator.",
+            needed=render("values.is_stated", text=column.sql, words=numbers.MISSING_WORDS),
         )
-        self._checks.append(check)
-        return render("values.strict_number", parsed=parsed, stated=stated, message=check.message)
 
     def bounded(self, name: str, lowest: float, highest: float, problem: str, remedy: str, *, needed: bool) -> str:
         """A number that must lie in a range, and, if `needed`, be there."""

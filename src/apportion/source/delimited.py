@@ -1,7 +1,7 @@
 """Finds the delimiter and header of a CSV file.
 
-DuckDB's own detection can drop rows or round numbers without a word, so it is given the layout and reads every
-column as text; see docs/data.md.
+DuckDB's own detection can drop rows or round numbers without a word, so it is given the layout and guesses no
+type; see docs/data.md.
 """
 
 import csv
@@ -96,5 +96,5 @@ def find_layout(path: Path, wanted: Collection[str], options: ReadOptions) -> Cs
     if best is None:
         return None
     _, delimiter, skip, rows = best
-    hint = decimal_evidence(cell for row in rows[skip + 1 :] for cell in row)
+    hint = decimal_evidence([cell for row in rows[skip + 1 :] for cell in row])
     return CsvLayout(delimiter, skip, _distinct_names(rows[skip], wanted, path), hint)

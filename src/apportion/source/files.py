@@ -93,11 +93,14 @@ def parquet_table(session: Session, files: Sequence[Path], paths: str, wanted: C
     return table
 
 
-def _text_table(sql: str, columns: Collection[str], decimal_hint: str | None = None) -> Table:
-    return Table(f"({sql})", dict.fromkeys(columns, "VARCHAR"), frozenset(columns), decimal_hint)
+def _text_table(sql: str, types: dict[str, str], decimal_hint: str | None) -> Table:
+    return Table(f"({sql})", types, frozenset(name for name in types if types[name] == "VARCHAR"), decimal_hint)
 
 
-def csv_table(files: Sequence[Path], paths: str | None, wanted: Collection[str], options: ReadOptions) -> Table:
+def csv_table(
+    files: Sequence[Path], paths: str | None, wanted: Collection[str], options: ReadOptions, numbers: Collection[str]
+) -> Table:
+    """Every column is text but the `numbers`, where a cell that is not plainly a number fails the read."""
     layouts = [(layout, path) for path in files if (layout := find_layout(path, wanted, options))]
     if not layouts:
         raise InvalidDataError(f"{files[0]} is empty: it has 0 rows and no header.")
@@ -109,14 +112,18 @@ def csv_table(files: Sequence[Path], paths: str | None, wanted: Collection[str],
         runs = [(runs[0][0], paths)]
     columns = {name.lower(): name for layout, _ in reversed(runs) for name in layout.columns}
     hints = {layout.decimal_hint for layout, _ in layouts} - {None}
-    return _text_table(render("read.csv", runs=runs), columns.values(), hints.pop() if len(hints) == 1 else None)
+    hint = hints.pop() if len(hints) == 1 else None
+    plain = () if (options.decimal_separator or hint) == "," else numbers
+    typed = {found.lower() for name in plain if (found := find_column(name, columns.values()))}
+    types = {name: "DOUBLE" if key in typed else "VARCHAR" for key, name in columns.items()}
+    return _text_table(render("read.csv", runs=runs, numbers=typed), types, hint)
 
 
 def json_table(session: Session, paths: str) -> Table:
     keys = [key for (key,) in session.fetch(render("read.json_keys", paths=paths))]
     if not keys:
         raise InvalidDataError(f"Found no JSON objects in {paths}. Each line must hold one object.")
-    return _text_table(render("read.json", paths=paths, keys=keys), keys, ".")
+    return _text_table(render("read.json", paths=paths, keys=keys), dict.fromkeys(keys, "VARCHAR"), ".")
 
 
 def explain_text_error(error: InvalidDataError, originals: Mapping[Path, Path]) -> InvalidDataError:

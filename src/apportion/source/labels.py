@@ -72,9 +72,9 @@ class Labels:
         columns, blanks = {name: source.raw(name) for name in names}, set()
         for name, column in columns.items():
             extent = source.extent(column) if column.type.endswith(("INT", "INTEGER", "BOOLEAN")) else None
-            if extent is None or not set(extent[:2]) <= {0, 1}:
+            if extent is None or not {extent.lowest, extent.highest} <= {0, 1}:
                 return None
-            blanks |= {name} if extent[2] else set()
+            blanks |= {name} if extent.missing else set()
         return cls(source, columns, {name: Counter([0, 1]) for name in names}, blanks, all_hold=False)
 
     @classmethod

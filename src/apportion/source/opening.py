@@ -41,6 +41,8 @@ class Opener:
     """Make all columns available, not only the wanted ones."""
     portable: bool = False
     """Give SQL that runs anywhere: copy and register nothing."""
+    numbers: tuple[str, ...] = ()
+    """Columns known to hold floats. A CSV file's are quicker to parse as it is read than from a copy of their text."""
 
     def open(self, data: Data) -> Table:
         connection = self.session.user_connection
@@ -74,9 +76,10 @@ class Opener:
             require(not self.options.encoding, "encoding= needs Python at run time. Save the file as UTF-8.")
             return self._text(kind, found, paths)
         if not self.options.encoding:
-            # DuckDB refuses mixed line ends and lines of spaces, so what it refuses gets a second try, tidied.
-            with contextlib.suppress(InvalidDataError):
-                return self._copy(self._text(kind, found))
+            # What DuckDB refuses gets another try: numbers such as "1 000" as text, and then mixed line ends tidied.
+            for numbers in dict.fromkeys([self.numbers if kind == "csv" else (), ()]):
+                with contextlib.suppress(InvalidDataError):
+                    return self._copy(self._text(kind, found, numbers=numbers))
         with tempfile.TemporaryDirectory(prefix="apportion-") as folder:
             copies = {
                 tidy(path, self.options.encoding, Path(folder, f"{at}.{kind}")): path for at, path in enumerate(found)
@@ -86,9 +89,9 @@ class Opener:
             except InvalidDataError as error:
                 raise files.explain_text_error(error, copies) from None
 
-    def _text(self, kind: str, found: list[Path], paths: str | None = None) -> Table:
+    def _text(self, kind: str, found: list[Path], paths: str | None = None, numbers: Collection[str] = ()) -> Table:
         if kind == "csv":
-            return files.csv_table(found, paths, self.wanted, self.options)
+            return files.csv_table(found, paths, self.wanted, self.options, numbers)
         return files.json_table(self.session, paths or files.path_list(found))
 
     def _find_table(self, connection: Connection, name: str) -> tuple[str, Relation] | None:

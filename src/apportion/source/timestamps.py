@@ -90,7 +90,7 @@ def _parse(source: Source, name: str, column: Column) -> tuple[str, bool]:
 
 def _known_days(source: Source, column: Column) -> int | None:
     """The span, if no timestamp is missing or infinite, which Python would show as the year 1 or 9999."""
-    first, last, missing = source.extent(column) or (None, None, 1)
+    first, last, missing, _ = source.extent(column) or (None, None, 1, 1)
     if missing or not first or not last or not all(1 < getattr(end, "year", 0) < 9999 for end in (first, last)):
         return None
     return (last - first).days
@@ -102,15 +102,12 @@ def read_timestamps(source: Source, name: str) -> Timestamps:
     zone = source.options.timezone
     stored = column.kind in ("TIMESTAMP", "TIMESTAMPTZ")
     days = _known_days(source, column) if stored else None
-    if days is None:
-        unusable = f"NOT coalesce(isfinite({column.sql if stored else value}), false)"
-        value = source.check(
-            value,
-            f"{column.sql} IS NULL" if column.type.endswith("_NS") else unusable,
-            column.sql,
-            f"Column {name!r} has a missing or unreadable timestamp",
-            "Fill in or remove those rows." if stored else _REMEDY,
-        )
+    problem = f"Column {name!r} has a missing or unreadable timestamp"
+    if not stored:
+        value = source.present(value, column.sql, problem, _REMEDY)
+    elif days is None:
+        unusable = f"{column.sql} IS NULL" + f" OR isinf({column.sql})" * (not column.type.endswith("_NS"))
+        value = source.check(value, unusable, column.sql, problem, "Fill in or remove those rows.")
     return Timestamps(value, zone if zoned and zone != "UTC" else None, days or 0)
 
 
