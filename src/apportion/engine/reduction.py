@@ -12,6 +12,7 @@ from apportion.metrics.shapes import Quantile, Ranked
 from apportion.metrics.sums import Ranking, Sums
 
 _BYTES_A_VALUE = 32
+_SURELY_FIT = 100_000
 _UNITS = {"bytes": 0, "KiB": 10, "MiB": 20, "GiB": 30, "TiB": 40, "PiB": 50}
 
 
@@ -42,6 +43,8 @@ def rank_rows(
 
 
 def fits_in_memory(rows: Rows, values: int) -> bool:
+    if values <= _SURELY_FIT:
+        return True
     amount, unit = rows.session.setting("memory_limit").split()
     return values * _BYTES_A_VALUE < float(amount) * 2 ** _UNITS[unit]
 

@@ -31,6 +31,8 @@ class Rows:
     """About how many combinations of a chunk and a segment there are, if that is known."""
     dense: bool = False
     """There are no segments, and the chunks' numbers are known to lie within `groups` of each other, or nearly."""
+    chunk_size: int | None = None
+    """The rows of every chunk but the last, if that is known."""
     one_chunk: bool = False
     own_times: bool = True
     """Each row still has its `ts`, rather than its chunk's `first_ts` and `last_ts`."""

@@ -156,7 +156,8 @@ class Run:
         )
         context = {"chunker": chunker, "size": size, "total": self.row_count, "table": self.source.table.sql}
         rows = typed.then("chunks.by_size", "chunked", unsorted=unsorted, **context)
-        return dataclasses.replace(rows, costly=rows.costly or unsorted, groups=groups, dense=not typed.segments)
+        costly = rows.costly or unsorted
+        return dataclasses.replace(rows, costly=costly, groups=groups, dense=not typed.segments, chunk_size=size)
 
     def _enforce_limits(self, chunks: int, segments: int, groups: int) -> None:
         limits.enforce("segments", segments)
