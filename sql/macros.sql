@@ -248,7 +248,7 @@ class_0 AS MATERIALIZED (
         )
         WHERE t = 1
     )
-    LEFT JOIN parts USING (part) GROUP BY part
+    JOIN parts USING (part) GROUP BY part
 ),
 ranks AS (
     SELECT chunk, segment_0, segment_1,
@@ -974,7 +974,7 @@ class_0 AS MATERIALIZED (
         )
         WHERE t = 1
     )
-    LEFT JOIN parts USING (part) GROUP BY part
+    JOIN parts USING (part) GROUP BY part
 ),
 ranks AS (
     SELECT chunk, segment_0, segment_1,

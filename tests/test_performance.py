@@ -69,7 +69,7 @@ def test_classifiers_equal_scikit_learn(case, decimals, weighted):
 def test_the_plan_for_few_distinct_scores_equals_scikit_learn(weighted):
     data = sample(6, 210_000, decimals=2)[["y", "p", "s", "w"]]
     result = one_chunk(data, ["roc_auc", "average_precision"], BINARY, sample_weight="w" if weighted else None)
-    assert "GROUP BY chunk, y, p, scored, score_1" in result.sql
+    assert "FROM cells LEFT JOIN parts" in result.sql
     expected = [
         f(data["y"], data["s"], sample_weight=data["w"] if weighted else None)
         for f in (sk.roc_auc_score, sk.average_precision_score)

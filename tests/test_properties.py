@@ -2,8 +2,9 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
-from samples import EVERY, SHARED_MODELS, WEIGHTED, WITH_ROWS, assert_close, assert_same, build, long, sample
+from samples import EVERY, SHARED_MODELS, WEIGHTED, WITH_ROWS, assert_close, assert_same, build, long, sample, with_nan
 
 from apportion.metrics import catalogue
 
@@ -183,3 +184,41 @@ def test_ranking_equal_scores_once_changes_nothing(case, options, monkeypatch):
     assert once
     for pair in zip(found, expected, strict=True):
         assert_same(*pair)
+
+
+@pytest.mark.parametrize("options", [{}, {"sample_weight": "w", "segment_by": "group"}, {"decision_threshold": 0.3}])
+@pytest.mark.parametrize("metrics", [["roc_auc", "average_precision"], ["roc_auc", "confusion_matrix"]])
+@pytest.mark.parametrize("case", ["binary", "cbpe"])
+def test_counting_equal_scores_first_changes_no_value(case, metrics, options, monkeypatch, tmp_path):
+    data = sample(2, 2_000, decimals=1)
+    data.loc[::40, "s"] = np.nan
+    data.loc[data["ts"].dt.day == 6, "y"] = 1
+    pq.write_table(with_nan(data), tmp_path / "a.parquet")
+
+    def outcomes():
+        more = options | ({"y_pred": None} if "decision_threshold" in options else {})
+        calculator = build(case, metrics=metrics, **more).fit(sample(1, 2_000, decimals=1))
+        result = calculator.calculate(tmp_path / "a.parquet")
+        rows = calculator.calculate(tmp_path / "a.parquet", include_instance_metrics=True)
+        effects = result.worst_rows("roc_auc", 2_000).sort_values("row_index", ignore_index=True)
+        slices = result.explain("roc_auc", by="colour", chunk=[0, 1]).breakdown("colour")
+        return result.sql, [long(result, "all"), long(rows), rows.to_instance_df(), effects, slices]
+
+    by_row, expected = outcomes()
+    monkeypatch.setattr("apportion.calculators.classifiers._MANY_ROWS", 0)
+    by_score, found = outcomes()
+    assert "FROM cells LEFT JOIN parts" in by_score and "FROM cells LEFT JOIN parts" not in by_row
+    for pair in zip(found, expected, strict=True):
+        assert_same(*pair)
+
+
+@pytest.mark.parametrize("days", [248, 300])
+@pytest.mark.parametrize("case", ["binary", "multiclass"])
+def test_chunks_known_from_statistics_are_ranked_as_any_others(case, days, tmp_path):
+    data = sample(2, 20 * days, days, gaps=True)
+    data.loc[[5, 700], ["s", "s_a"]] = np.inf
+    pq.write_table(with_nan(data), tmp_path / "a.parquet")
+    calculator = build(case, metrics=["roc_auc", "average_precision"])
+    known, unknown = calculator.calculate(tmp_path / "a.parquet"), calculator.calculate(data)
+    assert "chunk & " in known.sql and "chunk & " not in unknown.sql
+    assert_same(long(known), long(unknown))

@@ -10,6 +10,7 @@ from apportion import limits
 from apportion.calculators.supervised import Supervised
 from apportion.database.templates import literal, render
 from apportion.engine.layout import Layout
+from apportion.engine.reduction import ranked_metrics
 from apportion.engine.run import Run
 from apportion.errors import InvalidArgumentsError, choose, listing, require
 from apportion.metrics.catalogue import CLASSIFICATION
@@ -130,7 +131,7 @@ class ClassifierOptions(Supervised):
         )
         layout = Layout(columns, classifier.components(definitions), {"classes": classes}, labelled="y")
         self.check_threshold_names(layout.components)
-        layout.cell_keys = ["y", "p"] + ["scored"] * self.uses_scores if countable else None
+        layout.cell_keys = ["y"] + ["p"] * self.uses_predictions + ["scored"] * self.uses_scores if countable else None
         if not has_truth:
             layout.components = [component.without_realized() for component in layout.components]
         if self.uses_scores:
@@ -149,6 +150,9 @@ class ClassifierOptions(Supervised):
             layout.cell_means = list(classifier.ranking.truths) if self.estimated else []
             if self.binary and countable and run.row_count > _MANY_ROWS:
                 layout.few_scores = source.inspect("distinct_share", column=scores[0])[0][0] < _FEW_SCORES
+            if layout.few_scores and classifier.labels_complete and ranked_metrics(layout.components) == definitions:
+                # A ranking is linear in the label, so one cell serves both. A count would no longer be whole.
+                layout.cell_keys, layout.cell_means = ["scored"], list(dict.fromkeys([*layout.cell_means, "y"]))
         return layout
 
 

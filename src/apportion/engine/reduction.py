@@ -99,10 +99,14 @@ class Reduction:
         """`stamped` is which of `first_ts` and `last_ts` the sums should have too. `valued` adds each `value_<i>`."""
         sums, layout = self.sums, self.layout
         keys, means = list(layout.cell_keys or ()), list(layout.cell_means)
+        implied = {}
         if self.ranks_cells:
-            keys += next(iter(sums.rankings)).scores
+            implied = {key: value for key, value in layout.derived.items() if key in keys}
+            keys = [key for key in keys if key not in implied] + list(next(iter(sums.rankings)).scores)
         if self.ranked_rows:
             means += [f"{metric.name}_row" for metric in ranked_metrics(self.layout.components)]
         needed = set(re.findall(r"\w+", " ".join([*sums.aggregates, *(t for r in sums.rankings for t in r.truths)])))
         means = [mean for mean in means if mean in needed]
-        return render("reduce", rows=self.rows, plan=self, stamped=stamped, valued=valued, keys=keys, means=means)
+        return render(
+            "reduce", rows=self.rows, plan=self, stamped=stamped, valued=valued, keys=keys, implied=implied, means=means
+        )

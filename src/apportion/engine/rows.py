@@ -47,6 +47,13 @@ class Rows:
         return ["chunk", *self.segment_names]
 
     @property
+    def group_bits(self) -> int:
+        """Enough to number the groups, with some to spare."""
+        if not self.groups or self.groups >= 65_000:
+            return 31
+        return 8 if self.dense and self.groups < 250 else 16
+
+    @property
     def join_keys(self) -> list[str]:
         """With no key at all, DuckDB joins the one row of sums as constants."""
         return self.segment_names if self.one_chunk else self.group
