@@ -1,5 +1,7 @@
 """Data quality, statistics, univariate drift, distributions and rankers."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -42,6 +44,20 @@ def test_the_median_spills_and_stays_exact(tmp_path):
         )
     assert "quantile_cont" not in result.sql
     assert_close(long(result)["value"], [np.median(values[:-1]), values[-1]], 1e-14)
+
+
+@pytest.mark.parametrize("sampled", ["true", "false", "x_0 > 0.5", "x_0 < -0.5", "position % 9 = 0"])
+@pytest.mark.parametrize(("case", "levels"), [("median", [0.5]), ("continuous", [0.25, 0.5, 0.75])])
+def test_sorted_quantiles_are_exact_however_their_bounds_are_sampled(case, levels, sampled, monkeypatch, connection):
+    monkeypatch.setattr("apportion.engine.reduction.share_in_memory", lambda *_: 0.5)
+    data = sample(3, 6_003, gaps=True).assign(z=lambda frame: frame["z"].fillna(4))
+    data.loc[6_000:, "x"] = [1.0, np.nan, 2.0]
+    connection.from_df(data).create("data")
+    sql = build(case, chunk_size=2_000, connection=connection).to_sql("data")
+    sql, replaced = re.subn(r"random\(\) < [\d.e+]+", sampled, sql)
+    expected = data.groupby(data.index // 2_000)[["x", "z"]].quantile(levels).unstack()
+    assert replaced == 1
+    assert_close(connection.sql(sql).df()["value"], expected.to_numpy().ravel(), 1e-14)
 
 
 def test_many_columns_take_one_scan(tmp_path):

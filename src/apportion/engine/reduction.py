@@ -42,11 +42,12 @@ def rank_rows(
     return replace(rows.then("ranked_rows.row_values", "ranked", **context), costly=True, own_times=False)
 
 
-def fits_in_memory(rows: Rows, values: int) -> bool:
+def share_in_memory(rows: Rows, values: int) -> float:
+    """How much of so many values DuckDB could hold, up to 1."""
     if values <= _SURELY_FIT:
-        return True
+        return 1.0
     amount, unit = rows.session.setting("memory_limit").split()
-    return values * _BYTES_A_VALUE < float(amount) * 2 ** _UNITS[unit]
+    return min(float(amount) * 2.0 ** _UNITS[unit] / _BYTES_A_VALUE / values, 1.0)
 
 
 @dataclass
@@ -69,13 +70,14 @@ class Reduction:
 
     def __post_init__(self) -> None:
         quantiles = sum(isinstance(component.definition, Quantile) for component in self.components)
+        self.share_in_memory = share_in_memory(self.rows, self.row_count * quantiles)
         self.sums = Sums(
             weighted=self.rows.weighted,
             grouped=self.layout.cell_keys is not None,
             centred=self.centred or self.pooled or self.rows.portable,
             pooled=self.pooled,
             totals_as_means=self.totals_as_means,
-            sorts_quantiles=bool(quantiles) and not fits_in_memory(self.rows, self.row_count * quantiles),
+            sorts_quantiles=self.share_in_memory < 1,
             median_brackets=self.layout.median_brackets,
             row_ranking=self.layout.ranking if self.ranked_rows else None,
         )
