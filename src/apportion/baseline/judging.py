@@ -76,7 +76,8 @@ def judge(
         facts.pop("had_empty_periods", None)
     carried = [name for name in ("degrees", "histogram") if layout.findings and name in layout.findings.columns]
     context = {"facts": facts, "baseline": joined, "period": period, "shown": shown, "carried": carried}
-    return render("judge", rows=rows, measured=measured, **context)
+    is_estimate = any(component.realized for component in components)
+    return render("judge", rows=rows, measured=measured, is_estimate=is_estimate, **context)
 
 
 def warn_of_undefined(table: pa.Table, stacklevel: int) -> None:

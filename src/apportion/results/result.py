@@ -32,7 +32,7 @@ def _listed(names: Names | None) -> list[str] | None:
 
 def _stack(reference: pa.Table, analysis: pa.Table) -> pa.Table:
     """A segment column that changed its type between the periods is shown as text."""
-    for field in analysis.schema:
+    for field in (field for field in analysis.schema if field.name.startswith("segment_")):
         before = reference.schema.field(field.name)
         try:
             pa.unify_schemas([pa.schema([before]), pa.schema([field])], promote_options="permissive")
