@@ -37,10 +37,10 @@ def _find(
     candidates, likeliest = search.single_candidates(cuts, singles, whole, sign)
     paired = sorted(likeliest[:_MOST_PAIRED])
     if pairs and (wanted := list(itertools.combinations(paired, 2))):
-        found = np.stack([period.pair_tallies(wanted) for period in periods], axis=1)
+        found = [period.pair_tallies(wanted) for period in periods]
         tallies = {
-            (a, b): tally[..., : cuts[a].code_count, : cuts[b].code_count]
-            for (a, b), tally in zip(wanted, found, strict=True)
+            (a, b): np.stack([tally[at, :, : cuts[a].code_count, : cuts[b].code_count] for tally in found])
+            for at, (a, b) in enumerate(wanted)
         }
         candidates += search.pair_candidates(cuts, tallies, whole, sign)
     candidates = sorted(candidates, key=lambda candidate: -candidate.strength)[: search.MOST_CANDIDATES]
@@ -142,7 +142,7 @@ def explain(
         ]
         cuts = cut_columns(periods)
         for period in periods:
-            period.weigh_effects(cuts)
+            period.weigh_effects(cuts, keep=pairs and len(cuts) > 1)
         values = np.array([period.value for period in periods])
         found = np.stack([period.single_tallies() for period in periods], axis=1)
         singles = [tally[..., : cut.code_count] for cut, tally in zip(cuts, found, strict=True)]

@@ -52,7 +52,8 @@ class Period:
         rows = self.run.rows(self.layout, numbered=self.chosen is None, more=more)
         self.rows = within(rows, self.chosen) if self.chosen else rows
 
-    def weigh_effects(self, cuts: Sequence[Cut]) -> None:
+    def weigh_effects(self, cuts: Sequence[Cut], *, keep: bool) -> None:
+        """`keep` stores the effects, which pays when they will be tallied for each pair of columns."""
         run, layout = self.run, self.layout
         codes = [cut.code(self.rows, f"by_{index}") for index, cut in enumerate(cuts)]
         # Two codes share a column, which halves what is stored and sorted, and the passes that tally single columns.
@@ -86,29 +87,27 @@ class Period:
         self.value: float = values[0][0]
         rows, keys = rows.add("decoded", decoded), [*self._cells, *decoded]
         effects = render("slices.effects", rows=rows, chunks=chunks, formula=plan.formulas[0], codes=keys)
-        self.effects = f"({rows.select(effects)})"
+        self.effects = self.session.store(rows.select(effects)) if keep else f"({rows.select(effects)})"
 
     def _plan(self, rows: Rows, ranked_rows: bool = False) -> Reduction:
         layout = self.layout
         return Reduction(rows, layout, layout.components, 0, ranked_rows=ranked_rows, pooled=True, totals_as_means=True)
 
-    def _tallies(self, cells: Collection[str]) -> np.ndarray:
-        """By cell, field of the tally, first code and second code."""
-        query = render("slices.tallies", table=self.effects, cells=cells, weighted=self.rows.weighted)
-        number, cell, *fields = (column.to_numpy() for column in self.session.small_arrow(query).columns)
-        tallies = np.zeros((len(cells), 4, MOST_CODES**2))
-        tallies[number, :, cell] = np.column_stack(fields)
+    def _tallies(self, groupings: Collection[str], *sizes: int) -> np.ndarray:
+        """By grouping, field of the tally, first code and second code. `sizes` bound each grouping's keys."""
+        query = render("slices.tallies", table=self.effects, groupings=groupings, weighted=self.rows.weighted)
+        number, *found = (column.fill_null(0).to_numpy() for column in self.session.small_arrow(query).columns)
+        tallies = np.zeros((len(groupings), 4, *sizes))
+        tallies[(number, slice(None), *found[:-4])] = np.column_stack(found[-4:])
         return tallies.reshape(-1, 4, MOST_CODES, MOST_CODES)
 
     def single_tallies(self) -> np.ndarray:
         """By column, field of the tally and code."""
-        found = self._tallies(self._cells)
+        found = self._tallies(self._cells, MOST_CODES**2)
         return np.stack([found.sum(axis=3), found.sum(axis=2)], axis=1).reshape(-1, 4, MOST_CODES)[: len(self.by)]
 
     def pair_tallies(self, pairs: Sequence[tuple[int, int]]) -> np.ndarray:
-        # So many passes are worth keeping the effects for.
-        self.effects = self.session.store(f"SELECT COLUMNS('^(code_|e$|w$)') FROM {self.effects}")
-        return self._tallies([_cell(f"CAST(code_{first} AS INTEGER)", f"code_{second}") for first, second in pairs])
+        return self._tallies([f"code_{first}, code_{second}" for first, second in pairs], MOST_CODES, MOST_CODES)
 
     def overlaps(self, conditions: Sequence[str]) -> list[tuple[Any, ...]]:
         context = {"conditions": conditions, "weighted": self.rows.weighted}
