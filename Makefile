@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint generated benchmark
+.PHONY: demo test trials lint generated benchmark
 
 demo: $(VENV)/.package
 	$(BIN)/apportion demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+# `test` runs the first 4 of these trials and allows no miss. Run all 20 after a change to how explain searches.
+trials: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto tests/test_explain.py -k planted --trials 20
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -27,7 +31,8 @@ benchmark: $(VENV)/.benchmark
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-# Without bytecode, installing takes a third of the time. Python compiles what it uses.
+# Without bytecode, installing takes a third of the time. Python then compiles what it uses, and must keep it.
+unexport PYTHONDONTWRITEBYTECODE
 $(VENV)/.package $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.$(if $(filter-out package,$*),[$*])'
 	touch $@

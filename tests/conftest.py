@@ -8,6 +8,15 @@ import pytest
 import apportion
 
 
+def pytest_addoption(parser):
+    parser.addoption("--trials", type=int, default=4, help="seeded trials for each test of explain's error rates")
+
+
+@pytest.fixture
+def trials(request):
+    return request.config.getoption("trials")
+
+
 @pytest.fixture
 def connection():
     """It downloads no extension."""

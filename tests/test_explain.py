@@ -50,20 +50,20 @@ def explained(name, seed, planted):
 
 
 @pytest.mark.parametrize("name", TRIALS)
-def test_a_planted_slice_ranks_first(name, connection):
+def test_a_planted_slice_ranks_first(name, connection, trials):
     found = 0
-    for seed in range(20):
+    for seed in range(trials):
         explanation, analysis, bad = explained(name, seed, PLANTS[seed % 4])
         if explanation:
             inside = connection.from_df(analysis).project(explanation.slices[0].where).df().iloc[:, 0].to_numpy(bool)
             found += (inside & bad).sum() / (inside | bad).sum() > 0.6
-    assert found >= 19
+    assert found / trials >= 19 / 20
 
 
 @pytest.mark.parametrize("name", TRIALS)
-def test_with_nothing_planted_nothing_stands_out(name):
-    explanations = [explained(name, 100 + seed, None)[0] for seed in range(20)]
-    assert sum("Nothing stands out" in repr(explanation) for explanation in explanations) >= 19
+def test_with_nothing_planted_nothing_stands_out(name, trials):
+    explanations = [explained(name, 100 + seed, None)[0] for seed in range(trials)]
+    assert sum("Nothing stands out" in repr(explanation) for explanation in explanations) / trials >= 19 / 20
 
 
 def broken(seed):

@@ -223,6 +223,7 @@ def test_ctrl_c_stops_a_model_and_leaves_the_connection_usable(connection):
     calls = []
     calculator = build("dle", metrics=["mae"], model=Slow(), hyperparameters=None, connection=connection).fit(REFERENCE)
     connection.from_df(ANALYSIS).cross(connection.sql("FROM range(2500)")).create("scored")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs start with it ignored.
     with pytest.raises(KeyboardInterrupt):
         calculator.calculate("scored")
     assert len(calls) < 20
