@@ -94,16 +94,16 @@ class Period:
         return Reduction(rows, layout, layout.components, 0, ranked_rows=ranked_rows, pooled=True, totals_as_means=True)
 
     def _tallies(self, groupings: Collection[str], *sizes: int) -> np.ndarray:
-        """By grouping, field of the tally, first code and second code. `sizes` bound each grouping's keys."""
+        """By grouping, field of the tally and each of the grouping's keys, which `sizes` bound."""
         query = render("slices.tallies", table=self.effects, groupings=groupings, weighted=self.rows.weighted)
         number, *found = (column.fill_null(0).to_numpy() for column in self.session.small_arrow(query).columns)
         tallies = np.zeros((len(groupings), 4, *sizes))
         tallies[(number, slice(None), *found[:-4])] = np.column_stack(found[-4:])
-        return tallies.reshape(-1, 4, MOST_CODES, MOST_CODES)
+        return tallies
 
     def single_tallies(self) -> np.ndarray:
         """By column, field of the tally and code."""
-        found = self._tallies(self._cells, MOST_CODES**2)
+        found = self._tallies(self._cells, MOST_CODES**2).reshape(-1, 4, MOST_CODES, MOST_CODES)
         return np.stack([found.sum(axis=3), found.sum(axis=2)], axis=1).reshape(-1, 4, MOST_CODES)[: len(self.by)]
 
     def pair_tallies(self, pairs: Sequence[tuple[int, int]]) -> np.ndarray:
