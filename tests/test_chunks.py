@@ -19,6 +19,10 @@ def counts(times, period="D", **options):
     return dict(zip(table["chunk_key"], table["value"], strict=True))
 
 
+def nanoseconds(*values, zone):
+    return pa.table({"ts": pa.array(values, pa.timestamp("ns", zone))})
+
+
 @pytest.mark.parametrize("period", ["min", "h", "D", "W", "M", "Q", "Y"])
 def test_periods_equal_pandas(period):
     span = {"min": 4e3, "h": 3e5}.get(period, 9e7)
@@ -87,6 +91,7 @@ def test_zones_daylight_saving_and_the_last_nanosecond():
     assert counts(long_day, timezone="Australia/Sydney") == {"2024-04-07": 25, "2024-04-08": 1}
     for zone in (None, "UTC"):
         assert counts(pd.to_datetime(["2024-01-01 23:59:59.999999999"]).tz_localize(zone)) == {"2024-01-01": 1}
+        assert counts(nanoseconds(-1, 0, zone=zone)) == {"1969-12-31": 1, "1970-01-01": 1}
     mixed = [
         "2024-01-01T23:30:00-05:00",
         "2024-01-02T01:00+02:00",
@@ -95,6 +100,13 @@ def test_zones_daylight_saving_and_the_last_nanosecond():
     ]
     assert counts(mixed) == {"2024-01-01": 2, "2024-01-02": 2}
     assert counts(mixed, timezone="America/New_York") == {"2024-01-01": 4}
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_times_in_nanoseconds_can_be_segments(zone):
+    data = nanoseconds(0, 10**18, 10**18, zone=zone)
+    table = long(apportion.SummaryStatsRowCountCalculator(chunk_size=3, segment_by="ts").fit(data).calculate(data))
+    assert [(time.value, rows) for time, rows in zip(table["ts"], table["value"], strict=True)] == [(0, 1), (10**18, 2)]
 
 
 def test_the_machines_zone_does_not_matter():
@@ -140,6 +152,10 @@ def test_dates_as_people_spell_them(times, options):
         (["2024-01-01", "01/02/24"], "in 1 row, such as '01/02/24'"),
         (["2024-01-01", "infinity"], "in 1 row, such as 'infinity'"),
         (["13/02/2024", "infinity"], "in 1 row, such as 'infinity'"),
+        *(
+            (nanoseconds(0, pd.Timestamp.max.value, zone=zone), "in 1 row, such as 'infinity'")
+            for zone in (None, "UTC")
+        ),
         (["13/02/2024", "02/14/2024"], "in 1 row"),
         ([1, 2], "timestamp_format"),
     ],

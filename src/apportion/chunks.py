@@ -38,6 +38,10 @@ class PeriodBasedChunker(Chunker):
         object.__setattr__(self, "offset", period)
 
     @property
+    def unit(self) -> str:
+        return _PERIOD_SPELLINGS[self.offset][-1]
+
+    @property
     def minutes(self) -> int | None:
         return _MINUTES.get(self.offset)
 

@@ -42,7 +42,7 @@ class Column:
     def text(self) -> str:
         """The value as text that is the same for 1, 1.0 and '1', for a date and its midnight, and in any time zone."""
         if self.type.startswith("TIMESTAMP"):
-            return render("values.time_as_text", value=self.sql, zoned=self.is_zoned)
+            return render("values.time_as_text", value=self.sql, type=self.type, zoned=self.is_zoned)
         if self.type.startswith("DECIMAL") and not self.type.endswith(",0)"):
             return render("values.number_as_text", value=f"CAST({self.sql} AS DOUBLE)")
         if self.is_float:

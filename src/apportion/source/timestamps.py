@@ -106,7 +106,8 @@ def read_timestamps(source: Source, name: str) -> Timestamps:
     if not stored:
         value = source.present(value, column.sql, problem, _REMEDY)
     elif days is None:
-        unusable = f"{column.sql} IS NULL" + f" OR isinf({column.sql})" * (not column.type.endswith("_NS"))
+        # Zoned nanoseconds have no isinf(), but their conversion leaves NULL for infinity.
+        unusable = f"{value} IS NULL" if column.type.endswith("_NS") else f"{column.sql} IS NULL OR isinf({column.sql})"
         value = source.check(value, unusable, column.sql, problem, "Fill in or remove those rows.")
     return Timestamps(value, zone if zoned and zone != "UTC" else None, days or 0)
 
