@@ -63,7 +63,7 @@ CREATE OR REPLACE MACRO apportion_roc_auc(y, p, w) AS CASE
             'tied_positive': point.tied_positive + CASE WHEN point.s = run.s THEN run.tied_positive ELSE 0 END,
             'above': run.above + CASE WHEN point.s = run.s THEN 0 ELSE run.tied END,
             'positive_above': run.positive_above + CASE WHEN point.s = run.s THEN 0 ELSE run.tied_positive END,
-            'total': run.total + CASE WHEN point.s = run.s OR run.tied = 0 THEN 0 ELSE run.tied * (((run.tied_positive / run.tied)) * (((run.above + run.tied)) / 2 + (run.above) / 2)) END})],
+            'total': run.total + CASE WHEN point.s = run.s OR run.tied = 0 THEN 0 ELSE run.tied * (((run.tied_positive / run.tied)) * (0.5e0 * ((run.above + run.tied)) + 0.5e0 * (run.above))) END})],
     lambda run: (1 - (run.total - run.positive_above * run.positive_above / 2) / nullif(run.positive_above * (run.above - run.positive_above), 0)))[1] END;
 
 -- The chance that a positive is scored above a negative, ties at half.
@@ -83,7 +83,7 @@ CREATE OR REPLACE MACRO apportion_average_precision(y, p, w) AS CASE
             'tied_positive': point.tied_positive + CASE WHEN point.s = run.s THEN run.tied_positive ELSE 0 END,
             'above': run.above + CASE WHEN point.s = run.s THEN 0 ELSE run.tied END,
             'positive_above': run.positive_above + CASE WHEN point.s = run.s THEN 0 ELSE run.tied_positive END,
-            'total': run.total + CASE WHEN point.s = run.s OR run.tied = 0 THEN 0 ELSE run.tied * (((run.tied_positive / run.tied)) * ((run.positive_above + run.tied_positive)) / nullif(((run.above + run.tied)), 0)) END})],
+            'total': run.total + CASE WHEN point.s = run.s OR run.tied = 0 THEN 0 ELSE run.tied * (((run.tied_positive / run.tied)) * (((run.positive_above + run.tied_positive)) / ((run.above + run.tied)))) END})],
     lambda run: (run.total / nullif(run.positive_above, 0)))[1] END;
 
 -- The mean, over the positives, of the precision at their score.
@@ -191,19 +191,19 @@ CREATE OR REPLACE MACRO apportion_classification_metrics(apportion_table) AS TAB
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
 derived AS NOT MATERIALIZED (
     SELECT *,
-        CAST(isfinite((score_1)) AS TINYINT) AS scored,
+        CAST(CASE WHEN isfinite(score_1) THEN 1 WHEN isinf(score_1) THEN 0 END AS TINYINT) AS scored,
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE (-ln(CASE WHEN abs(1 - y - score_1) < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE abs(1 - y - score_1) END)) END AS log_loss_term,
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
     FROM apportion_source
 ),
 observations AS NOT MATERIALIZED (SELECT * FROM derived),
 cells AS MATERIALIZED (
-    SELECT chunk, segment_0, segment_1, y, p, scored, count(*) AS n,
+    SELECT chunk, segment_0, segment_1, y, p, nullif(CASE WHEN observations.scored = 1 THEN 1 WHEN observations.scored = 0 THEN 0 ELSE 2 END, 2) AS scored, count(*) AS n,
         avg(log_loss_term) AS log_loss_term,
         avg(brier_score_term) AS brier_score_term,
         count(*) AS w2, CAST(count(*) AS DOUBLE) AS w
     FROM observations
-    GROUP BY chunk, segment_0, segment_1, y, p, scored
+    GROUP BY chunk, segment_0, segment_1, y, p, CASE WHEN observations.scored = 1 THEN 1 WHEN observations.scored = 0 THEN 0 ELSE 2 END
 ),
 sums AS (
     SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
@@ -235,8 +235,8 @@ parts AS MATERIALIZED (
 ),
 class_0 AS MATERIALIZED (
     SELECT part, CAST(count(*) AS DOUBLE) AS positive_0, any_value(sum_17) - count(*) AS negative_0,
-        sum(((1) * ((share_above * sum_17) / 2 + (weight_over) / 2))) AS total_roc_auc_0,
-        sum(((1) * (share_of_positives * sum_18) / nullif((share_above * sum_17), 0))) AS total_average_precision_0
+        sum(((1) * (0.5e0 * (share_above * sum_17) + 0.5e0 * (weight_over)))) AS total_roc_auc_0,
+        sum(((1) * ((share_of_positives * sum_18) / (share_above * sum_17)))) AS total_average_precision_0
     FROM (
         SELECT *, cume_dist() OVER (PARTITION BY part ORDER BY weight_over ASC) AS share_of_positives
         FROM (
@@ -285,19 +285,19 @@ CREATE OR REPLACE MACRO apportion_classification_metrics_weighted(apportion_tabl
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
 derived AS NOT MATERIALIZED (
     SELECT *,
-        CAST(isfinite((score_1)) AS TINYINT) AS scored,
+        CAST(CASE WHEN isfinite(score_1) THEN 1 WHEN isinf(score_1) THEN 0 END AS TINYINT) AS scored,
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE (-ln(CASE WHEN abs(1 - y - score_1) < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE abs(1 - y - score_1) END)) END AS log_loss_term,
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
     FROM apportion_source
 ),
 observations AS NOT MATERIALIZED (SELECT * FROM derived),
 cells AS MATERIALIZED (
-    SELECT chunk, segment_0, segment_1, y, p, scored, count(*) AS n,
+    SELECT chunk, segment_0, segment_1, y, p, nullif(CASE WHEN observations.scored = 1 THEN 1 WHEN observations.scored = 0 THEN 0 ELSE 2 END, 2) AS scored, count(*) AS n,
         coalesce(sum(w * log_loss_term) / nullif(sum(w), 0), 0 * min(log_loss_term)) AS log_loss_term,
         coalesce(sum(w * brier_score_term) / nullif(sum(w), 0), 0 * min(brier_score_term)) AS brier_score_term,
         sum(w * w) AS w2, fsum(w) AS w
     FROM observations
-    GROUP BY chunk, segment_0, segment_1, y, p, scored
+    GROUP BY chunk, segment_0, segment_1, y, p, CASE WHEN observations.scored = 1 THEN 1 WHEN observations.scored = 0 THEN 0 ELSE 2 END
 ),
 sums AS (
     SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
@@ -332,8 +332,8 @@ parts AS MATERIALIZED (
 class_0 AS MATERIALIZED (
     SELECT part,
         CAST(sum(w * t_0) AS DOUBLE) AS positive_0, CAST(sum(w * (1 - t_0)) AS DOUBLE) AS negative_0,
-        sum(w * ((t_0) * ((weight_above_0) / 2 + (weight_over_0) / 2))) AS total_roc_auc_0,
-        sum(w * ((t_0) * (positive_above_0) / nullif((weight_above_0), 0))) AS total_average_precision_0
+        sum(w * ((t_0) * (0.5e0 * (weight_above_0) + 0.5e0 * (weight_over_0)))) AS total_roc_auc_0,
+        sum(w * ((t_0) * ((positive_above_0) / nullif(weight_above_0, 0)))) AS total_average_precision_0
     FROM (
         SELECT * EXCLUDE (low_bits),
             sum(w * CAST(t_0 AS DOUBLE)) OVER by_score AS positive_above_0,
@@ -385,7 +385,7 @@ CREATE OR REPLACE MACRO apportion_classification_contributions(apportion_table) 
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
 derived AS NOT MATERIALIZED (
     SELECT *,
-        CAST(isfinite((score_1)) AS TINYINT) AS scored,
+        CAST(CASE WHEN isfinite(score_1) THEN 1 WHEN isinf(score_1) THEN 0 END AS TINYINT) AS scored,
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE (-ln(CASE WHEN abs(1 - y - score_1) < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE abs(1 - y - score_1) END)) END AS log_loss_term,
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
     FROM apportion_source
@@ -437,14 +437,14 @@ ranked AS NOT MATERIALIZED (
 ),
 observations AS MATERIALIZED (SELECT * FROM ranked),
 cells AS MATERIALIZED (
-    SELECT chunk, segment_0, segment_1, y, p, scored, count(*) AS n,
+    SELECT chunk, segment_0, segment_1, y, p, nullif(CASE WHEN observations.scored = 1 THEN 1 WHEN observations.scored = 0 THEN 0 ELSE 2 END, 2) AS scored, count(*) AS n,
         avg(log_loss_term) AS log_loss_term,
         avg(brier_score_term) AS brier_score_term,
         avg(roc_auc_row) AS roc_auc_row,
         avg(average_precision_row) AS average_precision_row,
         count(*) AS w2, CAST(count(*) AS DOUBLE) AS w
     FROM observations
-    GROUP BY chunk, segment_0, segment_1, y, p, scored
+    GROUP BY chunk, segment_0, segment_1, y, p, CASE WHEN observations.scored = 1 THEN 1 WHEN observations.scored = 0 THEN 0 ELSE 2 END
 ),
 sums AS (
     SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
@@ -510,7 +510,7 @@ CREATE OR REPLACE MACRO apportion_classification_contributions_weighted(apportio
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
 derived AS NOT MATERIALIZED (
     SELECT *,
-        CAST(isfinite((score_1)) AS TINYINT) AS scored,
+        CAST(CASE WHEN isfinite(score_1) THEN 1 WHEN isinf(score_1) THEN 0 END AS TINYINT) AS scored,
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE (-ln(CASE WHEN abs(1 - y - score_1) < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE abs(1 - y - score_1) END)) END AS log_loss_term,
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
     FROM apportion_source
@@ -560,14 +560,14 @@ ranked AS NOT MATERIALIZED (
 ),
 observations AS MATERIALIZED (SELECT * FROM ranked),
 cells AS MATERIALIZED (
-    SELECT chunk, segment_0, segment_1, y, p, scored, count(*) AS n,
+    SELECT chunk, segment_0, segment_1, y, p, nullif(CASE WHEN observations.scored = 1 THEN 1 WHEN observations.scored = 0 THEN 0 ELSE 2 END, 2) AS scored, count(*) AS n,
         coalesce(sum(w * log_loss_term) / nullif(sum(w), 0), 0 * min(log_loss_term)) AS log_loss_term,
         coalesce(sum(w * brier_score_term) / nullif(sum(w), 0), 0 * min(brier_score_term)) AS brier_score_term,
         coalesce(sum(w * roc_auc_row) / nullif(sum(w), 0), 0 * min(roc_auc_row)) AS roc_auc_row,
         coalesce(sum(w * average_precision_row) / nullif(sum(w), 0), 0 * min(average_precision_row)) AS average_precision_row,
         sum(w * w) AS w2, fsum(w) AS w
     FROM observations
-    GROUP BY chunk, segment_0, segment_1, y, p, scored
+    GROUP BY chunk, segment_0, segment_1, y, p, CASE WHEN observations.scored = 1 THEN 1 WHEN observations.scored = 0 THEN 0 ELSE 2 END
 ),
 sums AS (
     SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
@@ -922,19 +922,19 @@ CREATE OR REPLACE MACRO apportion_multiclass_metrics(apportion_table) AS TABLE
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
 derived AS NOT MATERIALIZED (
     SELECT *,
-        CAST(isfinite((score_1)) AS TINYINT) AS scored,
+        CAST(CASE WHEN isfinite(score_1) THEN 1 WHEN isinf(score_1) THEN 0 END AS TINYINT) AS scored,
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE (y * -ln(CASE WHEN score_1 < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE score_1 END)) END AS log_loss_term,
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
     FROM apportion_source
 ),
 observations AS NOT MATERIALIZED (SELECT * FROM derived),
 cells AS MATERIALIZED (
-    SELECT chunk, segment_0, segment_1, y, p, scored, count(*) AS n,
+    SELECT chunk, segment_0, segment_1, y, p, nullif(CASE WHEN observations.scored = 1 THEN 1 WHEN observations.scored = 0 THEN 0 ELSE 2 END, 2) AS scored, count(*) AS n,
         avg(log_loss_term) AS log_loss_term,
         avg(brier_score_term) AS brier_score_term,
         count(*) AS w2, CAST(count(*) AS DOUBLE) AS w
     FROM observations
-    GROUP BY chunk, segment_0, segment_1, y, p, scored
+    GROUP BY chunk, segment_0, segment_1, y, p, CASE WHEN observations.scored = 1 THEN 1 WHEN observations.scored = 0 THEN 0 ELSE 2 END
 ),
 sums AS (
     SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
@@ -961,8 +961,8 @@ parts AS MATERIALIZED (
 ),
 class_0 AS MATERIALIZED (
     SELECT part, CAST(count(*) AS DOUBLE) AS positive_0, any_value(sum_12) - count(*) AS negative_0,
-        sum(((1) * ((share_above * sum_12) / 2 + (weight_over) / 2))) AS total_roc_auc_0,
-        sum(((1) * (share_of_positives * sum_13) / nullif((share_above * sum_12), 0))) AS total_average_precision_0
+        sum(((1) * (0.5e0 * (share_above * sum_12) + 0.5e0 * (weight_over)))) AS total_roc_auc_0,
+        sum(((1) * ((share_of_positives * sum_13) / (share_above * sum_12)))) AS total_average_precision_0
     FROM (
         SELECT *, cume_dist() OVER (PARTITION BY part ORDER BY weight_over ASC) AS share_of_positives
         FROM (
@@ -1007,19 +1007,19 @@ CREATE OR REPLACE MACRO apportion_multiclass_metrics_weighted(apportion_table) A
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
 derived AS NOT MATERIALIZED (
     SELECT *,
-        CAST(isfinite((score_1)) AS TINYINT) AS scored,
+        CAST(CASE WHEN isfinite(score_1) THEN 1 WHEN isinf(score_1) THEN 0 END AS TINYINT) AS scored,
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE (y * -ln(CASE WHEN score_1 < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE score_1 END)) END AS log_loss_term,
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
     FROM apportion_source
 ),
 observations AS NOT MATERIALIZED (SELECT * FROM derived),
 cells AS MATERIALIZED (
-    SELECT chunk, segment_0, segment_1, y, p, scored, count(*) AS n,
+    SELECT chunk, segment_0, segment_1, y, p, nullif(CASE WHEN observations.scored = 1 THEN 1 WHEN observations.scored = 0 THEN 0 ELSE 2 END, 2) AS scored, count(*) AS n,
         coalesce(sum(w * log_loss_term) / nullif(sum(w), 0), 0 * min(log_loss_term)) AS log_loss_term,
         coalesce(sum(w * brier_score_term) / nullif(sum(w), 0), 0 * min(brier_score_term)) AS brier_score_term,
         sum(w * w) AS w2, fsum(w) AS w
     FROM observations
-    GROUP BY chunk, segment_0, segment_1, y, p, scored
+    GROUP BY chunk, segment_0, segment_1, y, p, CASE WHEN observations.scored = 1 THEN 1 WHEN observations.scored = 0 THEN 0 ELSE 2 END
 ),
 sums AS (
     SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
@@ -1049,8 +1049,8 @@ parts AS MATERIALIZED (
 class_0 AS MATERIALIZED (
     SELECT part,
         CAST(sum(w * t_0) AS DOUBLE) AS positive_0, CAST(sum(w * (1 - t_0)) AS DOUBLE) AS negative_0,
-        sum(w * ((t_0) * ((weight_above_0) / 2 + (weight_over_0) / 2))) AS total_roc_auc_0,
-        sum(w * ((t_0) * (positive_above_0) / nullif((weight_above_0), 0))) AS total_average_precision_0
+        sum(w * ((t_0) * (0.5e0 * (weight_above_0) + 0.5e0 * (weight_over_0)))) AS total_roc_auc_0,
+        sum(w * ((t_0) * ((positive_above_0) / nullif(weight_above_0, 0)))) AS total_average_precision_0
     FROM (
         SELECT * EXCLUDE (low_bits),
             sum(w * CAST(t_0 AS DOUBLE)) OVER by_score AS positive_above_0,
@@ -1098,7 +1098,7 @@ CREATE OR REPLACE MACRO apportion_multiclass_contributions(apportion_table) AS T
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
 derived AS NOT MATERIALIZED (
     SELECT *,
-        CAST(isfinite((score_1)) AS TINYINT) AS scored,
+        CAST(CASE WHEN isfinite(score_1) THEN 1 WHEN isinf(score_1) THEN 0 END AS TINYINT) AS scored,
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE (y * -ln(CASE WHEN score_1 < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE score_1 END)) END AS log_loss_term,
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
     FROM apportion_source
@@ -1150,14 +1150,14 @@ ranked AS NOT MATERIALIZED (
 ),
 observations AS MATERIALIZED (SELECT * FROM ranked),
 cells AS MATERIALIZED (
-    SELECT chunk, segment_0, segment_1, y, p, scored, count(*) AS n,
+    SELECT chunk, segment_0, segment_1, y, p, nullif(CASE WHEN observations.scored = 1 THEN 1 WHEN observations.scored = 0 THEN 0 ELSE 2 END, 2) AS scored, count(*) AS n,
         avg(log_loss_term) AS log_loss_term,
         avg(brier_score_term) AS brier_score_term,
         avg(roc_auc_row) AS roc_auc_row,
         avg(average_precision_row) AS average_precision_row,
         count(*) AS w2, CAST(count(*) AS DOUBLE) AS w
     FROM observations
-    GROUP BY chunk, segment_0, segment_1, y, p, scored
+    GROUP BY chunk, segment_0, segment_1, y, p, CASE WHEN observations.scored = 1 THEN 1 WHEN observations.scored = 0 THEN 0 ELSE 2 END
 ),
 sums AS (
     SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,
@@ -1210,7 +1210,7 @@ CREATE OR REPLACE MACRO apportion_multiclass_contributions_weighted(apportion_ta
 WITH apportion_source AS NOT MATERIALIZED (SELECT * FROM query_table(apportion_table)),
 derived AS NOT MATERIALIZED (
     SELECT *,
-        CAST(isfinite((score_1)) AS TINYINT) AS scored,
+        CAST(CASE WHEN isfinite(score_1) THEN 1 WHEN isinf(score_1) THEN 0 END AS TINYINT) AS scored,
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE (y * -ln(CASE WHEN score_1 < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE score_1 END)) END AS log_loss_term,
         CASE WHEN score_1 < 0 OR score_1 > 1 THEN CAST('NaN' AS DOUBLE) ELSE ((y - score_1) * (y - score_1)) END AS brier_score_term
     FROM apportion_source
@@ -1260,14 +1260,14 @@ ranked AS NOT MATERIALIZED (
 ),
 observations AS MATERIALIZED (SELECT * FROM ranked),
 cells AS MATERIALIZED (
-    SELECT chunk, segment_0, segment_1, y, p, scored, count(*) AS n,
+    SELECT chunk, segment_0, segment_1, y, p, nullif(CASE WHEN observations.scored = 1 THEN 1 WHEN observations.scored = 0 THEN 0 ELSE 2 END, 2) AS scored, count(*) AS n,
         coalesce(sum(w * log_loss_term) / nullif(sum(w), 0), 0 * min(log_loss_term)) AS log_loss_term,
         coalesce(sum(w * brier_score_term) / nullif(sum(w), 0), 0 * min(brier_score_term)) AS brier_score_term,
         coalesce(sum(w * roc_auc_row) / nullif(sum(w), 0), 0 * min(roc_auc_row)) AS roc_auc_row,
         coalesce(sum(w * average_precision_row) / nullif(sum(w), 0), 0 * min(average_precision_row)) AS average_precision_row,
         sum(w * w) AS w2, fsum(w) AS w
     FROM observations
-    GROUP BY chunk, segment_0, segment_1, y, p, scored
+    GROUP BY chunk, segment_0, segment_1, y, p, CASE WHEN observations.scored = 1 THEN 1 WHEN observations.scored = 0 THEN 0 ELSE 2 END
 ),
 sums AS (
     SELECT cells.chunk, cells.segment_0, cells.segment_1, CAST(sum(n) AS BIGINT) AS n_rows,

@@ -235,6 +235,22 @@ def test_empty_and_unfinished_periods():
     assert long(unfitted.calculate(days(100, 0, 40, 40, hours=9)))["alert"].tolist() == [False, True, True, False]
 
 
+@pytest.mark.parametrize("case", ["rows", "binary"])
+@pytest.mark.parametrize("kind", ["naive", "zoned", "nanoseconds", "dates"])
+@pytest.mark.parametrize("hours", [20, 24])
+def test_a_files_statistics_tell_an_unfinished_period(case, kind, hours, tmp_path):
+    def typed(data):
+        times = data["ts"].dt.as_unit("ns" if kind == "nanoseconds" else "us")
+        times = {"zoned": times.dt.tz_localize("Asia/Tokyo"), "dates": times.dt.date}.get(kind, times)
+        return sample(rows=len(data)).assign(ts=times)
+
+    typed(days(100, 100, hours=hours)).to_parquet(path := tmp_path / "scored.parquet")
+    calculator = build(case, timezone="Asia/Tokyo").fit(typed(days(100, 100, 100)))
+    for with_rows in (False, True):
+        table = long(calculator.calculate(path, include_instance_metrics=with_rows)).drop_duplicates("chunk_key")
+        assert (table["note"] == "unfinished period").tolist() == [False, hours == 20 and kind != "dates"]
+
+
 def test_a_segment_that_vanishes_counts_0():
     table = long(build("rows", segment_by="z").fit(sample(1, 3_000)).calculate(sample(2, 3_000).query("z != 4")))
     assert table.query("z == 4")[["value", "alert"]].to_numpy().tolist() == [[0, True]] * 3

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from samples import BINARY, CLASSES, MULTICLASS, OUTPUTS, PAYOFFS, REGRESSION, assert_close, build, long, sample
 from sklearn import metrics as sk
@@ -75,6 +77,32 @@ def test_the_plan_for_few_distinct_scores_equals_scikit_learn(weighted):
         for f in (sk.roc_auc_score, sk.average_precision_score)
     ]
     assert_close(long(result)["value"], expected)
+
+
+@pytest.mark.parametrize("most_distinct", [0, 2], ids=["rows ranked", "equal scores counted"])
+@pytest.mark.parametrize("width", [np.float32, np.float64])
+@pytest.mark.parametrize("spread", [0, 1], ids=["constant", "varied"])
+def test_scores_with_nan_that_parquet_statistics_leave_out(spread, width, most_distinct, monkeypatch, tmp_path):
+    monkeypatch.setattr("apportion.calculators.classifiers._MANY_ROWS", 0)
+    monkeypatch.setattr("apportion.calculators.classifiers._FEW_SCORES", most_distinct)
+    data = sample(3)[["ts", "y", "p", "x"]]
+    data["s"] = (data["x"].round(1) * spread).mask(data.index % 7 == 0).astype(width)  # It has 0.0 and -0.0.
+    pq.write_table(pa.table({name: data[name].to_numpy() for name in data}), path := tmp_path / "scored.parquet")
+    calculator = build("binary", metrics=["roc_auc", "average_precision"]).fit(sample())
+    days = [day for _, day in data.dropna().groupby(data["ts"].dt.day)]
+    expected = [f(day["y"], day["s"]) for day in days for f in (sk.roc_auc_score, sk.average_precision_score)]
+    for with_rows in (False, True):
+        result = calculator.calculate(path, include_instance_metrics=with_rows)
+        assert_close(long(result)["value"], expected)
+        assert long(result)["rows_used"][::2].tolist() == [len(day) for day in days]
+    assert result.to_instance_df()["roc_auc_contribution"].isna().tolist() == data["s"].isna().tolist()
+
+
+def test_finite_scores_whose_sum_is_not():
+    data = sample(4)
+    lowest = data.assign(**{f"s_{name}": data[f"s_{name}"].mask(data["x"] > 1, -1e308) for name in CLASSES})
+    expected = np.mean([sk.roc_auc_score(lowest["kind"] == name, lowest[f"s_{name}"]) for name in CLASSES])
+    assert_close(long(one_chunk(lowest, "roc_auc", MULTICLASS))["value"], [expected])
 
 
 @pytest.mark.parametrize("normalize", ["all", "true", "pred"])

@@ -97,7 +97,8 @@ class ClassifierOptions(Supervised):
     def _scores(self, run: Run, probabilities: bool) -> list[str]:
         names = self._score_columns().values()
         if not probabilities:
-            return [run.source.number(name) for name in names]
+            read = run.source.sort_key if self.decision_threshold is None else run.source.number
+            return [read(name) for name in names]
         remedy = "Probabilities are needed here: turn logits into probabilities first."
         return [
             run.source.bounded(name, 0, 1, f"Column {name!r} has a score outside [0, 1]", remedy, needed=False)

@@ -10,7 +10,7 @@ from apportion.chunks import PeriodBasedChunker
 from apportion.database.templates import render
 from apportion.engine.layout import Layout
 from apportion.engine.long_form import LongForm
-from apportion.engine.reduction import Reduction, rank_rows, ranked_metrics
+from apportion.engine.reduction import Reduction, rank_rows, ranked_metrics, share_in_memory
 from apportion.engine.rows import Rows
 from apportion.engine.run import Run
 from apportion.metrics.components import Component
@@ -33,8 +33,12 @@ class Measurement:
         empty_periods = None
         if self.period and self.layout.counts_empty_periods:
             empty_periods = run.fitted.baseline["segment_key"].unique().to_pylist() if run.fitted else []
+        self.stamps = ["first_ts", "last_ts"] if run.timestamps else []
+        if self.period and run.timestamps:
+            # Once the usual coverage is learned, only the last period's matters, and statistics may tell it.
+            self.stamps = [] if run.fitted and run.timestamps.last else ["last_ts"]
         self.reduction = Reduction(
-            self.rows,
+            dataclasses.replace(self.rows, costly=True) if self._is_worth_holding() else self.rows,
             self.layout,
             self.layout.components,
             run.row_count,
@@ -44,11 +48,17 @@ class Measurement:
             with_realized=True,
             empty_periods=empty_periods,
         )
-        self.stamps = ["last_ts"] if self.period else ["first_ts", "last_ts"] if run.timestamps else []
         self._reduced = self.reduction.steps(self.stamps, valued=self.rereads)
 
+    def _is_worth_holding(self) -> bool:
+        """One ranking reads its rows twice. Without their times they are small, and times are slow to decode."""
+        ranks_once = self.layout.ranking and not (self.layout.ranks_classes or self.layout.few_scores or self.rereads)
+        is_narrow = self.period and not self.stamps and not self.rows.segments
+        return bool(ranks_once and is_narrow) and share_in_memory(self.rows, 2 * self.run.row_count) == 1
+
     def _calendar(self) -> str:
-        return render("chunks.calendar", rows=self.rows, period=self.period, timestamps=self.run.timestamps)
+        context = {"period": self.period, "timestamps": self.run.timestamps, "stamped": self.stamps}
+        return render("chunks.calendar", rows=self.rows, **context)
 
     def _steps(self) -> list[str]:
         findings = self.layout.findings
@@ -109,10 +119,12 @@ def measure(
 
 
 def _needed_columns(measurement: Measurement) -> Rows:
-    """What only the ranking needed is not kept."""
-    sums, ranking = measurement.reduction.sums, measurement.layout.ranking
-    if ranking is None or sums.rankings or any("score_" in aggregate for aggregate in sums.aggregates):
-        return measurement.rows
-    spent = [*ranking.scores] if measurement.layout.columns.keys() >= set(ranking.scores) else []
-    spent += ["first_ts"] * (not measurement.rows.own_times and measurement.stamps == ["last_ts"])
-    return measurement.rows.add("kept", {}, without=spent)
+    """What only the chunks or the ranking needed is not kept."""
+    rows, layout, sums, spent = measurement.rows, measurement.layout, measurement.reduction.sums, []
+    if measurement.period and rows.own_times:
+        spent += ["ts"] * (not measurement.stamps)
+    elif measurement.period:
+        spent += [name for name in ("first_ts", "last_ts") if name not in measurement.stamps]
+    if layout.ranking and not sums.rankings and not any("score_" in aggregate for aggregate in sums.aggregates):
+        spent += [score for score in layout.ranking.scores if score in layout.columns]
+    return rows.add("kept", {}, without=spent)

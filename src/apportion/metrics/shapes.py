@@ -119,8 +119,11 @@ class Ranked(Definition):
     influence: str
     shares: bool = False
 
-    def summand_of(self, t: str, positive_above: str, weight_above: str, weight_over: str) -> str:
+    def summand_of(self, t: str, positive_above: str, weight_above: str, weight_over: str, weighted: bool) -> str:
         given = {"t": t, "positive_above": positive_above, "weight_above": weight_above, "weight_over": weight_over}
+        given["precision_at"] = f"({positive_above}) / " + (
+            f"nullif({weight_above}, 0)" if weighted else f"({weight_above})"
+        )
         return Inputs({name: f"({sql})" for name, sql in given.items()}, "").bind(self.summand)
 
     def value_of(self, total: str, positive: str, negative: str) -> str:

@@ -174,11 +174,12 @@ class Source:
             return extent.rows
         return sum(count for (count,) in self.inspect("row_count"))
 
+    def _stored(self, name: str) -> str:
+        return identifier(find_column(name, self.table.types) or name)
+
     def has_nan(self, name: str) -> bool:
-        column, stored = self.raw(name), identifier(find_column(name, self.table.types) or name)
-        return column.is_float and bool(
-            self.inspect("any_row", condition=f"{stored} IS NOT NULL AND {column.sql} IS NULL")
-        )
+        column = self.raw(name)
+        return column.is_float and not self._never(f"{self._stored(name)} IS NOT NULL AND {column.sql} IS NULL")
 
     def is_untyped(self, name: str) -> bool:
         return find_column(name, self.table.types) in self.table.untyped
@@ -217,6 +218,12 @@ class Source:
             "Correct it, leave the cell empty, or set decimal_separator.",
             needed=render("values.is_stated", text=column.sql, words=numbers.MISSING_WORDS),
         )
+
+    def sort_key(self, name: str) -> str:
+        """A number that may be NaN. Floats stay as stored: 32 bits sort faster, and a dictionary groups faster."""
+        if self.raw(name).is_float and self.readable:
+            return self._stored(name)
+        return self.number(name)
 
     def bounded(self, name: str, lowest: float, highest: float, problem: str, remedy: str, *, needed: bool) -> str:
         """A number that must lie in a range, and, if `needed`, be there."""

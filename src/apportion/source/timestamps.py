@@ -34,6 +34,8 @@ class Timestamps:
     """Where periods are cut and dates are shown, if that is not how `sql` already reads."""
     days: int = 0
     """From the first to the last, where statistics tell."""
+    last: datetime.datetime | None = None
+    """The greatest value of `sql`, where statistics tell."""
 
     def local(self, value: str) -> str:
         return value if self.zone is None else render("values.in_zone", value=value, zone=self.zone)
@@ -88,12 +90,15 @@ def _parse(source: Source, name: str, column: Column) -> tuple[str, bool]:
     return render("values.parse_iso", text=column.sql, zone=zone if zoned else None), zoned
 
 
-def _known_days(source: Source, column: Column) -> int | None:
-    """The span, if no timestamp is missing or infinite, which Python would show as the year 1 or 9999."""
-    first, last, missing, _ = source.extent(column) or (None, None, 1, 1)
-    if missing or not first or not last or not all(1 < getattr(end, "year", 0) < 9999 for end in (first, last)):
-        return None
-    return (last - first).days
+def _known_ends(source: Source, column: Column) -> list[datetime.datetime]:
+    """The first and last time, in UTC if zoned, if none is missing or infinite: Python shows that as year 1 or 9999."""
+    extent = source.extent(column)
+    ends = [extent.lowest, extent.highest] if extent and not extent.missing else []
+    if not all(1 < getattr(end, "year", 0) < 9999 for end in ends):
+        return []
+    if column.type == "DATE":
+        return [datetime.datetime.combine(end, datetime.time.min) for end in ends]
+    return [end.replace(tzinfo=None) - (end.utcoffset() or datetime.timedelta()) for end in ends]
 
 
 def read_timestamps(source: Source, name: str) -> Timestamps:
@@ -101,15 +106,16 @@ def read_timestamps(source: Source, name: str) -> Timestamps:
     value, zoned = _parse(source, name, column)
     zone = source.options.timezone
     stored = column.kind in ("TIMESTAMP", "TIMESTAMPTZ")
-    days = _known_days(source, column) if stored else None
+    ends = _known_ends(source, column) if stored else []
     problem = f"Column {name!r} has a missing or unreadable timestamp"
     if not stored:
         value = source.present(value, column.sql, problem, _REMEDY)
-    elif days is None:
+    elif not ends:
         # Zoned nanoseconds have no isinf(), but their conversion leaves NULL for infinity.
         unusable = f"{value} IS NULL" if column.type.endswith("_NS") else f"{column.sql} IS NULL OR isinf({column.sql})"
         value = source.check(value, unusable, column.sql, problem, "Fill in or remove those rows.")
-    return Timestamps(value, zone if zoned and zone != "UTC" else None, days or 0)
+    days, last = ((ends[1] - ends[0]).days, ends[1]) if ends else (0, None)
+    return Timestamps(value, zone if zoned and zone != "UTC" else None, days, last)
 
 
 def at_or_after(source: Source, name: str, timestamps: Timestamps, start: datetime.datetime) -> str:
