@@ -20,6 +20,7 @@ CREATE OR REPLACE MACRO apportion_binary(x, positive) AS CAST(CASE
     WHEN positive IS NOT NULL THEN CASE
         WHEN typeof(x) = 'BOOLEAN' THEN TRY_CAST(x AS BOOLEAN) = TRY_CAST(positive AS BOOLEAN)
         ELSE lower(apportion_label(x)) = lower(apportion_label(positive)) END
+    WHEN typeof(x) SIMILAR TO 'BOOLEAN|U?(TINY|SMALL|BIG)?INT(EGER)?' AND TRY_CAST(x AS BIGINT) BETWEEN 0 AND 1 THEN TRY_CAST(x AS BIGINT) = 1
     WHEN isfinite(TRY_CAST(x AS DOUBLE)) AND TRY_CAST(x AS DOUBLE) IN (1, 0, -1) THEN TRY_CAST(x AS DOUBLE) = 1
     WHEN lower(apportion_label(x)) IN ('true', 'false') THEN lower(apportion_label(x)) = 'true'
     WHEN apportion_label(x) IS NOT NULL THEN error('apportion: Cannot tell whether the label ' || apportion_label(x)
@@ -242,8 +243,8 @@ class_0 AS MATERIALIZED (
         FROM (
             SELECT part, y AS t, CAST(rank() OVER by_score - 1 AS UINTEGER) AS weight_over, cume_dist() OVER by_score AS share_above
             FROM (
-                SELECT observations.*, part, low_bits FROM observations LEFT JOIN parts AS parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
-                WHERE scored = 1 AND (y + scored) IS NOT NULL
+                SELECT observations.*, CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN part END AS part, low_bits
+                FROM observations LEFT JOIN parts AS parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
             ) WINDOW by_score AS (PARTITION BY part ORDER BY score_1 DESC)
         )
         WHERE t = 1
@@ -342,8 +343,8 @@ class_0 AS MATERIALIZED (
         FROM (
             SELECT part, low_bits, w, score_1 AS s, y AS t_0
             FROM (
-                SELECT observations.*, part, low_bits FROM observations LEFT JOIN parts AS parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
-                WHERE scored = 1 AND (y + scored) IS NOT NULL
+                SELECT observations.*, CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN part END AS part, low_bits
+                FROM observations LEFT JOIN parts AS parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
             )
         )
         WINDOW by_score AS (PARTITION BY part ORDER BY s DESC), tied AS (by_score RANGE CURRENT ROW)
@@ -968,8 +969,8 @@ class_0 AS MATERIALIZED (
         FROM (
             SELECT part, y AS t, CAST(rank() OVER by_score - 1 AS UINTEGER) AS weight_over, cume_dist() OVER by_score AS share_above
             FROM (
-                SELECT observations.*, part, low_bits FROM observations LEFT JOIN parts AS parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
-                WHERE scored = 1 AND (y + scored) IS NOT NULL
+                SELECT observations.*, CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN part END AS part, low_bits
+                FROM observations LEFT JOIN parts AS parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
             ) WINDOW by_score AS (PARTITION BY part ORDER BY score_1 DESC)
         )
         WHERE t = 1
@@ -1059,8 +1060,8 @@ class_0 AS MATERIALIZED (
         FROM (
             SELECT part, low_bits, w, score_1 AS s, y AS t_0
             FROM (
-                SELECT observations.*, part, low_bits FROM observations LEFT JOIN parts AS parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
-                WHERE scored = 1 AND (y + scored) IS NOT NULL
+                SELECT observations.*, CASE WHEN scored = 1 AND (y + scored) IS NOT NULL THEN part END AS part, low_bits
+                FROM observations LEFT JOIN parts AS parts ON observations.chunk = parts.chunk AND observations.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM parts.segment_1
             )
         )
         WINDOW by_score AS (PARTITION BY part ORDER BY s DESC), tied AS (by_score RANGE CURRENT ROW)
