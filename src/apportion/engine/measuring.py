@@ -33,12 +33,8 @@ class Measurement:
         empty_periods = None
         if self.period and self.layout.counts_empty_periods:
             empty_periods = run.fitted.baseline["segment_key"].unique().to_pylist() if run.fitted else []
-        self.stamps = ["first_ts", "last_ts"] if run.timestamps else []
-        if self.period and run.timestamps:
-            # Once the usual coverage is learned, only the last period's matters, and statistics may tell it.
-            self.stamps = [] if run.fitted and run.timestamps.last else ["last_ts"]
         self.reduction = Reduction(
-            dataclasses.replace(self.rows, costly=True) if self._is_worth_holding() else self.rows,
+            self.rows,
             self.layout,
             self.layout.components,
             run.row_count,
@@ -48,16 +44,10 @@ class Measurement:
             with_realized=True,
             empty_periods=empty_periods,
         )
-        self._reduced = self.reduction.steps(self.stamps, valued=self.rereads)
-
-    def _is_worth_holding(self) -> bool:
-        """One ranking reads its rows twice. Without their times they are small, and times are slow to decode."""
-        ranks_once = self.layout.ranking and not (self.layout.ranks_classes or self.layout.few_scores or self.rereads)
-        is_narrow = self.period and not self.stamps and not self.rows.segments
-        return bool(ranks_once and is_narrow) and share_in_memory(self.rows, 2 * self.run.row_count) == 1
+        self._reduced = self.reduction.steps(run.stamps, valued=self.rereads)
 
     def _calendar(self) -> str:
-        context = {"period": self.period, "timestamps": self.run.timestamps, "stamped": self.stamps}
+        context = {"period": self.period, "timestamps": self.run.timestamps, "stamped": self.run.stamps}
         return render("chunks.calendar", rows=self.rows, **context)
 
     def _steps(self) -> list[str]:
@@ -95,10 +85,19 @@ class Measurement:
         return self.rows.select(body, self._reduced, self._calendar())
 
 
+def _is_worth_holding(run: Run, rows: Rows, layout: Layout) -> bool:
+    """One ranking reads its rows twice. A file's times are slow to decode, and without them the rows are small."""
+    sorts_once = ranked_metrics(layout.components) and not (layout.ranks_classes or layout.few_scores)
+    is_narrow = run.timestamps and not run.stamps and not rows.segments
+    return bool(sorts_once and is_narrow) and share_in_memory(rows, 2 * run.row_count) == 1
+
+
 def prepare(run: Run, rows: Rows, layout: Layout, by_row: Sequence[Component], influence: bool = False) -> Measurement:
     """Rank the rows themselves only if a ranked metric's row values are wanted."""
     ranked = ranked_metrics(layout.components) if ranked_metrics(by_row) else []
     rows = rank_rows(rows, layout.ranking, ranked, influence=influence, few_scores=layout.few_scores)
+    if not by_row and _is_worth_holding(run, rows, layout):
+        rows = dataclasses.replace(rows, costly=True)
     return Measurement(run, rows, layout, ranked_rows=bool(ranked), rereads=bool(by_row))
 
 
@@ -122,9 +121,9 @@ def _needed_columns(measurement: Measurement) -> Rows:
     """What only the chunks or the ranking needed is not kept."""
     rows, layout, sums, spent = measurement.rows, measurement.layout, measurement.reduction.sums, []
     if measurement.period and rows.own_times:
-        spent += ["ts"] * (not measurement.stamps)
+        spent += ["ts"] * (not measurement.run.stamps)
     elif measurement.period:
-        spent += [name for name in ("first_ts", "last_ts") if name not in measurement.stamps]
+        spent += [name for name in ("first_ts", "last_ts") if name not in measurement.run.stamps]
     if layout.ranking and not sums.rankings and not any("score_" in aggregate for aggregate in sums.aggregates):
         spent += [score for score in layout.ranking.scores if score in layout.columns]
     return rows.add("kept", {}, without=spent)

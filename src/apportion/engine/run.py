@@ -120,6 +120,16 @@ class Run:
         """Likely, at this size. One thread would read it each time, where all threads read a copy."""
         return self.source.table.parquet_files == 1 and 200_000 < self.row_count < 2_000_000
 
+    @property
+    def stamps(self) -> list[str]:
+        """The times that each chunk must find among its rows."""
+        if self.timestamps is None:
+            return []
+        if not isinstance(self.calculator.chunks, PeriodBasedChunker):
+            return ["first_ts", "last_ts"]
+        # Once the usual coverage is learned, only the last period's matters, and statistics may tell it.
+        return [] if self.fitted and self.timestamps.last else ["last_ts"]
+
     def layout(self) -> Layout:
         layout = self.calculator.lay_out(self)
         self.model |= layout.facts
