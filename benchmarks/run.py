@@ -101,9 +101,9 @@ def main():
     folder.mkdir(parents=True, exist_ok=True)
     peers_file = folder / "nannyml.json"
     peers = json.loads(peers_file.read_text()) if peers_file.exists() else {}
-    known = dict(peers) if options.reuse else {}
 
     for suite in options.suites or list(SUITES)[:3]:
+        known = dict(peers) if options.reuse else {}  # Afresh, since the machine's speed drifts between suites.
         results, rows = [], [row for row in SUITES[suite]() if re.search(options.only, row.title)]
         for outcome in outcomes(rows, folder, known, batched=suite not in tables.PEERS):
             results.append(outcome)
