@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from samples import assert_close, build, long, sample, with_nan
 from sklearn import metrics as sk
@@ -195,14 +196,17 @@ def test_worst_rows_follow_the_direction(case, metric, shift, extreme, tmp_path)
         np.exp(np.random.default_rng(1).normal(size=4_000) * 9),
         np.repeat([-1e300, 0, 1e-300, 2e-300, 1, 1e300], 700),
         np.full(4_000, 3.0),
+        np.random.default_rng(2).normal(size=4_000).astype(np.float32),
     ],
-    ids=["on the edges", "heavy tail", "crowded", "constant"],
+    ids=["on the edges", "heavy tail", "crowded", "constant", "32 bits"],
 )
-def test_each_range_holds_the_rows_that_its_clause_selects(values, connection):
-    reference = pd.DataFrame({"x": np.append(values, [np.inf, -np.inf, np.nan]), "amount": 1.0})
-    analysis = reference.assign(amount=2.0)
-    result = apportion.SummaryStatsAvgCalculator("amount", chunk_number=1).fit(reference).calculate(analysis)
-    ranges = result.explain(by="x", chunk=0).breakdown("x")
-    selected = [len(connection.from_df(analysis).filter(where)) for where in ranges["where"]]
-    assert_close(ranges["share_analysis"] * len(analysis), selected)
-    assert sum(selected) == len(analysis)
+def test_each_range_holds_the_rows_that_its_clause_selects(values, connection, tmp_path):
+    reference = pd.DataFrame({"x": np.append(values, [np.inf, -np.inf, np.nan]).astype(values.dtype), "amount": 1.0})
+    calculator = apportion.SummaryStatsAvgCalculator("amount", chunk_number=1).fit(reference)
+    analysis, path = reference.assign(amount=2.0), tmp_path / "hides its NaN.parquet"
+    pq.write_table(with_nan(finite := analysis[~np.isinf(analysis["x"])]), path)
+    for data, frame in ((analysis, analysis), (path, finite)):
+        ranges = calculator.calculate(data).explain(by="x", chunk=0).breakdown("x")
+        selected = [len(connection.from_df(frame).filter(where)) for where in ranges["where"]]
+        assert_close(ranges["share_analysis"] * len(frame), selected)
+        assert sum(selected) == len(frame)

@@ -23,6 +23,7 @@ from apportion.results.slices import LEVELS_A_PERIOD, MOST_CODES, Cut, range_edg
 from apportion.results.summary import Row
 
 _QUANTILE_SAMPLE = 50_000
+_FIRST_CODE, _SECOND_CODE = f">> {MOST_CODES.bit_length() - 1}", f"& {MOST_CODES - 1}"
 
 
 def _cell(first: str, second: str) -> str:
@@ -46,7 +47,7 @@ class Period:
     def read(self, numeric: Sequence[bool]) -> None:
         source = self.run.source
         more = {
-            f"by_{index}": source.number(name) if is_number else column.text
+            f"by_{index}": source.sort_key(name) if is_number else column.text
             for index, (name, column, is_number) in enumerate(zip(self.by, self.columns, numeric, strict=True))
         }
         rows = self.run.rows(self.layout, numbered=self.chosen is None, more=more)
@@ -59,7 +60,7 @@ class Period:
         # Two codes share a column, which halves what is stored and sorted, and the passes that tally single columns.
         self._cells = {f"cell_{at // 2}": _cell(codes[at], (*codes, "0")[at + 1]) for at in range(0, len(codes), 2)}
         decoded = {
-            f"code_{at}": f"CAST(cell_{at // 2} {'%' if at % 2 else '//'} {MOST_CODES} AS UTINYINT)"
+            f"code_{at}": f"CAST(cell_{at // 2} {_SECOND_CODE if at % 2 else _FIRST_CODE} AS UTINYINT)"
             for at in range(len(codes))
         }
         coded = self.rows.add("coded", self._cells, without=[f"by_{at}" for at in range(len(cuts))])
@@ -133,7 +134,9 @@ def cut_columns(periods: Sequence[Period]) -> list[Cut]:
     cuts = []
     for name, alias, column, is_number in zip(analysis.by, names, analysis.columns, numeric, strict=True):
         if is_number:
-            cuts.append(Cut(name, column, *range_edges(sample[alias].to_numpy()), may_hold_nan=column.is_float))
+            cuts.append(
+                Cut(name, column, *range_edges(sample[alias].to_numpy().astype(float)), may_hold_nan=column.is_float)
+            )
             continue
         counts = [pair for period in periods for pair in count_levels(period.rows, alias, LEVELS_A_PERIOD)]
         cuts.append(Cut(name, column, levels=list(dict.fromkeys(level for level, _ in counts))))

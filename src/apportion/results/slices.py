@@ -11,7 +11,7 @@ from apportion.engine.pieces import Grid
 from apportion.engine.rows import Rows
 from apportion.source.columns import Column
 
-MOST_CODES = 64
+MOST_CODES = 2**6
 LEVELS_A_PERIOD = 31
 _QUANTILES = np.array([1, 2, *range(5, 100, 5), 98, 99]) / 100
 _FEW_VALUES = 24
