@@ -10,7 +10,7 @@ demo: $(VENV)/.package
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-# `test` runs the first 4 of these trials and allows no miss. Run all 20 after a change to how explain searches.
+# `test` runs 2 of these trials and allows no miss. Run all 20 after a change to how explain searches.
 trials: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto tests/test_explain.py -k planted --trials 20
 

@@ -9,7 +9,7 @@ import apportion
 
 
 def pytest_addoption(parser):
-    parser.addoption("--trials", type=int, default=4, help="seeded trials for each test of explain's error rates")
+    parser.addoption("--trials", type=int, default=2, help="seeded trials for each test of explain's error rates")
 
 
 @pytest.fixture

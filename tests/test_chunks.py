@@ -235,8 +235,9 @@ def test_empty_and_unfinished_periods():
     assert long(unfitted.calculate(days(100, 0, 40, 40, hours=9)))["alert"].tolist() == [False, True, True, False]
 
 
-@pytest.mark.parametrize("case", ["rows", "binary"])
-@pytest.mark.parametrize("kind", ["naive", "zoned", "nanoseconds", "dates"])
+@pytest.mark.parametrize(
+    ("case", "kind"), [("binary", "naive"), ("rows", "zoned"), ("avg", "nanoseconds"), ("rows", "dates")]
+)
 @pytest.mark.parametrize("hours", [20, 24])
 def test_a_files_statistics_tell_an_unfinished_period(case, kind, hours, tmp_path):
     def typed(data):

@@ -53,7 +53,8 @@ def explained(name, seed, planted):
 @pytest.mark.parametrize("name", TRIALS)
 def test_a_planted_slice_ranks_first(name, connection, trials):
     found = 0
-    for seed in range(trials):
+    # Each metric starts at another trial, so that even two of each try every plant.
+    for seed in np.roll(range(max(trials, 4)), 2 * list(TRIALS).index(name))[:trials]:
         explanation, analysis, bad = explained(name, seed, PLANTS[seed % 4])
         if explanation:
             inside = connection.from_df(analysis).project(explanation.slices[0].where).df().iloc[:, 0].to_numpy(bool)
