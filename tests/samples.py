@@ -162,7 +162,7 @@ def assert_close(ours, theirs, tolerance=1e-9):
 def with_nan(frame):
     """NaN as a value, which pandas would have written as NULL."""
     return pa.table(
-        {name: pa.array(frame[name].to_numpy()) if frame[name].dtype == float else frame[name] for name in frame}
+        {name: pa.array(frame[name].to_numpy()) if frame[name].dtype.kind == "f" else frame[name] for name in frame}
     )
 
 

@@ -2,10 +2,21 @@
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from samples import BINARY, CLASSES, MULTICLASS, OUTPUTS, PAYOFFS, REGRESSION, assert_close, build, long, sample
+from samples import (
+    BINARY,
+    CLASSES,
+    MULTICLASS,
+    OUTPUTS,
+    PAYOFFS,
+    REGRESSION,
+    assert_close,
+    build,
+    long,
+    sample,
+    with_nan,
+)
 from sklearn import metrics as sk
 
 import apportion
@@ -87,7 +98,7 @@ def test_scores_with_nan_that_parquet_statistics_leave_out(spread, width, most_d
     monkeypatch.setattr("apportion.calculators.classifiers._FEW_SCORES", most_distinct)
     data = sample(3)[["ts", "y", "p", "x"]]
     data["s"] = (data["x"].round(1) * spread).mask(data.index % 7 == 0).astype(width)  # It has 0.0 and -0.0.
-    pq.write_table(pa.table({name: data[name].to_numpy() for name in data}), path := tmp_path / "scored.parquet")
+    pq.write_table(with_nan(data), path := tmp_path / "scored.parquet")
     calculator = build("binary", metrics=["roc_auc", "average_precision"]).fit(sample())
     days = [day for _, day in data.dropna().groupby(data["ts"].dt.day)]
     expected = [f(day["y"], day["s"]) for day in days for f in (sk.roc_auc_score, sk.average_precision_score)]
