@@ -211,7 +211,8 @@ def test_tables_of_a_database_as_source_and_output(cli, tmp_path):
 
 
 KILLED = """import os, signal, sys
-from apportion.cli import app, store
+from apportion.cli import app
+from apportion.monitors import store
 stage = store.Store._stage
 def die_at_the_second_monitor(self, monitor, result):
     if monitor == "volume":

@@ -17,7 +17,7 @@ from typer import Argument, Option
 from apportion.errors import ApportionError, UndefinedMetricWarning, require
 
 if TYPE_CHECKING:
-    from apportion.cli.monitoring import Monitoring
+    from apportion.monitors.monitoring import Monitoring
 
 ERROR, ALERT, INTERRUPTED = 1, 3, 130
 _OPTION_NAMES = {"y_pred_proba": "y-score", "chunk_period": "period", "timestamp_column_name": "timestamp"} | {
@@ -63,8 +63,8 @@ TimestampFormat = Annotated[Text, Option(help="Such as '%d/%m/%Y', where 01/02/2
 def _monitoring(
     config: Path, memory_limit: Text, threads: int | None, spill_folder: Path | None, writing: bool = False
 ) -> "Monitoring":
-    from apportion.cli.config import read_config
-    from apportion.cli.monitoring import Monitoring
+    from apportion.monitors.config import read_config
+    from apportion.monitors.monitoring import Monitoring
 
     resources = {"memory_limit": memory_limit, "threads": threads, "spill_folder": spill_folder}
     return Monitoring(read_config(config), resources, writing=writing)
@@ -187,8 +187,8 @@ def init(
     decimal_separator: DecimalSeparator = None,
 ) -> None:
     """Draft a commented monitor.toml from a file's columns."""
-    from apportion.cli.guessing import Survey, draft
     from apportion.database.output import replacing
+    from apportion.monitors.drafting import Survey, draft
     from apportion.source.options import ReadOptions
 
     require(force or not output.exists(), f"{output} exists. Name another file with --output, or use --force.")

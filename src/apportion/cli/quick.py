@@ -4,10 +4,10 @@ from typing import Any
 
 from apportion.calculators.classifiers import BINARY, MULTICLASS
 from apportion.calculators.performance import PerformanceCalculator
-from apportion.cli.config import class_columns
-from apportion.cli.guessing import Survey, default_metrics
 from apportion.database.session import Connection
 from apportion.errors import listing, require
+from apportion.monitors.config import class_columns
+from apportion.monitors.drafting import Survey, default_metrics
 from apportion.source.options import ReadOptions
 
 _SHORT_NAMES = {"binary": BINARY, "multiclass": MULTICLASS}

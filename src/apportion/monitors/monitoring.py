@@ -10,13 +10,13 @@ from typing import Any
 
 from apportion.calculators.base import Calculator
 from apportion.chunks import PeriodBasedChunker
-from apportion.cli.config import Config, Monitor
-from apportion.cli.store import Store, attach, open_store
 from apportion.database.progress import progress
 from apportion.database.session import Session, connect
 from apportion.database.templates import render
 from apportion.engine.run import Request
 from apportion.errors import ApportionError, InvalidArgumentsError, StorageError, require
+from apportion.monitors.config import Config, Monitor
+from apportion.monitors.store import Store, attach, open_store
 from apportion.results.report import write_report
 from apportion.results.result import Result
 from apportion.source.files import find_files

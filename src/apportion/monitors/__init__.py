@@ -1,0 +1,1 @@
+"""monitor.toml, the nightly run and its store."""
