@@ -91,6 +91,8 @@ SHAPES = {
     "a small reference": (RNG.normal(size=60), RNG.normal(size=40_000)),
     "a rounded reference": (RNG.normal(size=60).round(1), RNG.normal(size=40_000).round(1)),
     "constant": (np.full(50, 2.0), np.array([1.0, 2, 2, 5])),
+    "a flag": (np.repeat([0.0, 1], [50, 950]), np.zeros(1_000)),
+    "a flag with a code": (np.repeat([-999.0, 0, 1], [100, 450, 450]), np.repeat([-999.0, 0], [100, 900])),
 }
 
 
@@ -113,15 +115,16 @@ def test_continuous_distances_equal_scipy(shape):
     exact, _ = distances(reference, analysis, computation_params={"calculation_method": "exact"})
     assert_close(exact["value"][["kolmogorov_smirnov", "wasserstein"]], [ks, wasserstein], 1e-8)
 
+    levels, sizes = np.unique(reference, return_counts=True)
+    alone = levels[sizes > len(reference) * (0 if len(levels) == 2 else 0.2 if len(levels) <= 10 else 0.5)]
+    both, period = np.concatenate([reference, analysis]), np.repeat([0, 1], [len(reference), len(analysis)])
+
+    def counted(bins):
+        return pd.crosstab(period, bins + np.searchsorted(alone, both) + np.searchsorted(alone, both, "right")).values
+
     edges = np.histogram_bin_edges(reference, "doane")
-    p, q = (
-        np.append(inside := np.histogram(values, edges)[0], len(values) - inside.sum()) / len(values)
-        for values in (reference, analysis)
-    )
-    deciles = np.unique(np.quantile(reference, np.arange(1, 10) / 10))
-    counts = [
-        np.bincount(np.searchsorted(deciles, values), minlength=len(deciles) + 1) for values in (reference, analysis)
-    ]
+    p, q = (row / row.sum() for row in counted(np.digitize(both, edges[:-1]) + (both > edges[-1])))
+    counts = counted(np.searchsorted(np.quantile(reference, np.arange(1, 10) / 10), both))
     expected = [jensenshannon(p, q, base=2), np.sqrt(((np.sqrt(p) - np.sqrt(q)) ** 2).sum() / 2), psi(*counts)]
     assert_close(table["value"][["jensen_shannon", "hellinger", "psi"]], expected)
 

@@ -22,7 +22,14 @@ from apportion.metrics.regression import output_inputs
 from apportion.metrics.shapes import Additive
 from apportion.metrics.sums import Inputs
 from apportion.models import boosting
-from apportion.models.features import feature_names, learn_codes, matrix, read_features, with_codes
+from apportion.models.features import (
+    feature_names,
+    inputs_as_in_reference,
+    learn_codes,
+    matrix,
+    read_features,
+    with_codes,
+)
 from apportion.models.forest import Forest, export_trees
 
 _ESTIMABLE = {name: metric for name, metric in REGRESSION.items() if isinstance(metric, Additive)}
@@ -141,5 +148,6 @@ class DLE(Estimator, boosting.ModelOptions):
                     yield batch
                     advance(len(batch))
 
+        rows = inputs_as_in_reference(run, rows, layout, self.features, lambda at: run.model["levels"][at])
         scored = with_codes(rows, run.model["levels"]).through_python("DLE", predict, list(self._losses.values()))
         return scored.add("scored", {}, without=self._inputs[:-1]) if self.features else scored

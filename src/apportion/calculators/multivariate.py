@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from apportion.arguments import Names, as_subset
 from apportion.baseline.thresholds import ConstantThreshold
@@ -23,7 +24,8 @@ from apportion.metrics.components import Component
 from apportion.metrics.shapes import Ranked
 from apportion.metrics.sums import Inputs, Ranking
 from apportion.models import boosting, domain
-from apportion.models.features import feature_names, learn_codes, read_features, with_codes
+from apportion.models.features import feature_names, inputs_as_in_reference, learn_codes, read_features, with_codes
+from apportion.models.precision import is_narrowed, rounded
 from apportion.models.projection import Imputer, fit_projection, with_errors
 
 _ROW_SCORE = Inputs({}, "x")
@@ -63,6 +65,9 @@ class DataReconstructionDriftCalculator(ColumnMonitor):
         return fit_projection(rows, kinds, self.n_components, self.imputer_continuous, self.imputer_categorical)
 
     def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
+        rows = inputs_as_in_reference(
+            run, rows, layout, self.columns, lambda at: run.model["columns"][at].get("levels")
+        )
         return with_errors(rows, run.model)
 
 
@@ -107,12 +112,17 @@ class DomainClassifierCalculator(Monitor, boosting.ModelOptions):
         return self.tuned(estimator, features, target, "roc_auc")
 
     def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
-        features = feature_names(len(self.columns))
+        features, sample = feature_names(len(self.columns)), run.model["sample"]
+        rows = inputs_as_in_reference(run, rows, layout, self.columns, lambda at: run.model["levels"][at])
+        for feature, name in zip(features, self.columns, strict=True):
+            if is_narrowed(run, name):  # Or the trees would tell the periods apart by their last digits.
+                values = pa.array(rounded(sample[feature].to_numpy()))
+                sample = sample.set_column(sample.column_names.index(feature), feature, values)
 
         def classify(batches: Batches) -> Batches:
             with progress("Telling chunks from the reference", run.row_count) as advance:
                 yield from domain.DomainScorer(
-                    run.model["sample"],
+                    sample,
                     features,
                     rows.segment_names,
                     self.cv_folds_num,

@@ -17,6 +17,7 @@ from apportion.metrics.catalogue import COLUMN
 from apportion.metrics.components import column_components
 from apportion.metrics.shapes import Additive
 from apportion.models.features import count_levels
+from apportion.models.precision import as_in_reference, is_narrowed, rounded
 
 
 @dataclass(eq=False, repr=False)
@@ -38,10 +39,14 @@ class _Quality(ColumnMonitor):
         columns = {f"{prefix}_{index}": value for index, value in enumerate(values)}
         return Layout(columns, column_components([definition], self.columns, never_null))
 
+    @property
+    def _inputs(self) -> dict[str, str]:
+        return {f"input_{index}": name for index, name in enumerate(self.columns)}
+
     def _flagged(self, run: Run, rows: Rows, flags: list[str]) -> Rows:
         rows = scoped(rows, run.model) if self.segments else rows
         columns = {f"x_{index}": f"CAST({flag} AS TINYINT)" for index, flag in enumerate(flags)}
-        return rows.add("flagged", columns, without=[f"input_{index}" for index in range(len(flags))])
+        return rows.add("flagged", columns, without=list(self._inputs))
 
 
 class MissingValuesCalculator(_Quality):
@@ -75,6 +80,12 @@ class UnseenValuesCalculator(_Quality):
         return model | {"seen": [[level for level, _ in count_levels(rows, key)] for key in self._keys()]}
 
     def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
+        keys = dict(zip(self._inputs, run.model["seen"], strict=True))
+
+        def known(alias: str) -> list[str]:
+            return [key.partition(":")[2] for key in keys[alias]] if self.segments else keys[alias]
+
+        rows = as_in_reference(run, rows, self._inputs, list(keys), known)
         seen = zip(self._keys(), run.model["seen"], strict=True)
         return self._flagged(run, rows, [f"NOT {rows.is_among(key, levels)}" for key, levels in seen])
 
@@ -101,8 +112,8 @@ class NumericalRangeCalculator(_Quality):
                 return "NULL"
             return f"{list_literal(values.tolist(), 'DOUBLE')}[scope + 1]" if self.segments else literal(values[0])
 
-        flags = [
-            f"input_{index} NOT BETWEEN {bound(lowest)} AND {bound(highest)}"
-            for index, (lowest, highest) in enumerate(run.model["ranges"].T)
-        ]
-        return self._flagged(run, rows, flags)
+        flags = []
+        for (alias, name), ends in zip(self._inputs.items(), run.model["ranges"].T, strict=True):
+            lowest, highest = rounded(ends) if is_narrowed(run, name) else ends
+            flags.append(f"{alias} NOT BETWEEN {bound(lowest)} AND {bound(highest)}")
+        return self._flagged(run, as_in_reference(run, rows, self._inputs), flags)

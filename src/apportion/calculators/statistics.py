@@ -13,6 +13,7 @@ from apportion.metrics.catalogue import COLUMN
 from apportion.metrics.components import Component, column_components
 from apportion.metrics.sums import Inputs
 from apportion.models.features import matrix
+from apportion.models.precision import as_in_reference, rounded
 
 _BRACKET_SAMPLE, _LARGE_CHUNK, _MANY_ROWS = 20_000, 2_000, 200_000
 
@@ -23,6 +24,19 @@ class _Statistic(ColumnMonitor):
     def lay_out(self, run: Run) -> Layout:
         columns = {f"x_{index}": run.source.number(name) for index, name in enumerate(self.columns)}
         return Layout(columns, column_components([COLUMN[self.metric]], self.columns))
+
+    def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
+        """A statistic that never moved has thresholds of no width, which 32 bits' rounding alone would cross."""
+        names = dict(zip(layout.columns, self.columns, strict=True))
+
+        def steady(alias: str) -> list[float]:
+            assert run.fitted
+            own = run.fitted.reference.filter(run.fitted.reference["column_name"].to_numpy() == names[alias])
+            values = own["value"].to_numpy() / (own["rows_used"].to_numpy() if self.metric == "sum" else 1)
+            _, first, counts = np.unique(rounded(values), return_index=True, return_counts=True)
+            return values[first[counts > 1]].tolist()
+
+        return as_in_reference(run, rows, names, known=steady)
 
 
 class SummaryStatsAvgCalculator(_Statistic):

@@ -22,7 +22,8 @@ from apportion.engine.scopes import learn_scopes, scoped
 from apportion.errors import choose, require
 from apportion.metrics.catalogue import UNIVARIATE
 from apportion.metrics.components import Component
-from apportion.models.features import read_features
+from apportion.models.bins import end_values, has_far_values, without_ends
+from apportion.models.features import inputs_as_in_reference, read_features
 
 _ROWS_A_BIN = 10  # With fewer, sorting the rows costs less than listing the bins on a grid.
 _ORDERED = ("kolmogorov_smirnov", "wasserstein")
@@ -114,7 +115,12 @@ class UnivariateDriftCalculator(ColumnMonitor):
         return model | {"categories": tables[True], "bins": tables[False]}
 
     def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
-        return scoped(rows, run.model)
+        def known(at: int) -> list[Any]:
+            is_category = run.model["categorical"][at]
+            table = _summaries(run.model, {at}, is_category)[at]
+            return table["category"].to_pylist() if is_category else end_values(table)
+
+        return scoped(inputs_as_in_reference(run, rows, layout, self.columns, known), run.model)
 
     def _distances(self, model: Model, wanted: list[tuple[int, str]], row_count: int, rows: Rows) -> str:
         """`wanted` is each component's column and method."""
@@ -136,9 +142,10 @@ class UnivariateDriftCalculator(ColumnMonitor):
             continuous=list(bins),
             categorical=list(categories),
             grids=grids,
+            far=[at for at, table in bins.items() if "wasserstein" in methods and has_far_values(table)],
             methods=list(dict.fromkeys(methods)),
             wanted=rows.lookup(pa.table({"component": component, "column_number": numbers, "method": methods})),
-            bins=bins and rows.lookup(pa.concat_tables(bins.values())),
+            bins=bins and rows.lookup(without_ends(pa.concat_tables(bins.values()))),
             categories=categories and rows.lookup(pa.concat_tables(categories.values())),
         )
 

@@ -1,0 +1,30 @@
+"""What univariate drift needs to know of a column's reference bins, which sql/summaries.sql.jinja makes."""
+
+import numpy as np
+import pyarrow as pa
+
+_ENDS = ["smallest", "largest"]
+_FAR = 1e10  # Times the usual step between values. Sums over such a span keep too few digits for that step.
+
+
+def end_values(bins: pa.Table) -> list[float]:
+    """The reference's values that rounding could carry over an edge, the heaviest ties first."""
+    filled = bins.filter(bins["n"].to_numpy() > 0)
+    # Files of the first release have only the edges, many of which are values.
+    first, last = (filled[name].to_numpy() for name in (_ENDS if _ENDS[0] in bins.column_names else ("low", "top")))
+    order = np.argsort(-filled["n"].to_numpy() * (first == last), kind="stable")
+    return np.column_stack([first, last])[order].ravel().tolist()
+
+
+def without_ends(bins: pa.Table) -> pa.Table:
+    """Exported SQL spells out every column that it is given."""
+    return bins.select([name for name in bins.column_names if name not in _ENDS])
+
+
+def has_far_values(bins: pa.Table) -> bool:
+    """Whether some values, such as a sentinel of 2^63, dwarf the distances among the rest."""
+    lows = np.unique(bins["low"].to_numpy()[bins["n"].to_numpy() > 0])
+    if not len(lows):
+        return False
+    step = np.quantile(np.diff(lows), 0.25, method="lower") if len(lows) > 2 else 1.0
+    return bool(np.abs(lows - bins["centre"][0].as_py()).max() / _FAR > step)
