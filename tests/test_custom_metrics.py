@@ -1,3 +1,4 @@
+import pyarrow as pa
 import pytest
 from samples import assert_close, assert_same, build, long, sample
 
@@ -69,3 +70,23 @@ def test_a_bad_expression_names_its_metric_and_the_reason(options, message):
 def test_cbpe_refuses_what_needs_the_label():
     with pytest.raises(apportion.InvalidArgumentsError, match="cannot estimate 'hit'"):
         build("cbpe", metrics=[Metric("hit", mean="y = p")])
+
+
+@pytest.mark.parametrize(
+    ("kind", "y", "p", "expression", "expected"),
+    [
+        (pa.uint8(), [3, 200], [19, 10], "abs(y - p)", 103),
+        (pa.uint64(), [3, 200], [19, 10], "abs(coalesce(y, 0) - coalesce(p, 0))", 103),
+        (pa.int8(), [100, -128], [-100, 127], "abs(y - p)", 227.5),
+        (pa.int64(), [2**62], [-(2**62)], "(y - p) * y", 2.0**125),
+        (pa.int64(), [2**60 + 1], [2], "y % p + (y & 1) + 7 // p", 5),
+        (pa.uint8(), [3, 200], [1, 2], "length(repeat('ab', p)) - y", 3 - 101.5),
+        (pa.float32(), [2.0**24], [1], "y + p - y", 1),
+        (pa.float32(), [0.7, 0.6], [0.1, 0.1], "y >= 0.7 AND p IN (0.1) AND p BETWEEN 0 AND 0.1", 0.5),
+        (pa.decimal128(18, 2), [10**15], [10**15], "y * p * y", 1e45),
+    ],
+)
+def test_arithmetic_does_not_depend_on_how_a_number_is_stored(kind, y, p, expression, expected):
+    data = pa.table({"y": pa.array(y, kind), "p": pa.array(p, kind)})
+    calculator = build("regression", metrics=[Metric("own", mean=expression)], y_true="y", y_pred="p", chunk_number=1)
+    assert_close(long(calculator.calculate(data))["value"], [expected])

@@ -282,3 +282,60 @@ def test_infinity_spoils_its_own_chunk_and_is_left_out_of_the_fit(case):
     first = table["chunk_index"] == 0
     assert table.loc[first, "note"].str.contains("infinite").all() and table.loc[first, "value"].isna().all()
     assert np.isfinite(table.loc[~first, ["value", "sampling_error", "upper_threshold"]]).all(axis=None)
+
+
+@pytest.mark.parametrize("values", [0, 1, 2])
+@pytest.mark.parametrize("tuned", [False, True])
+@pytest.mark.parametrize("case", ["dle", "domain"])
+def test_the_trees_fit_without_a_feature_that_is_empty_or_nearly(case, tuned, values):
+    options = {"metrics": "mae"} if case == "dle" else {}
+    options |= {"tune_hyperparameters": tuned, "hyperparameter_tuning_config": {"n_iter": 1}, "chunk_number": 2}
+    # Among this many, some have all their values in the rows that are held out for early stopping or tuning.
+    rng, rare = np.random.default_rng(0), [f"rare_{index}" for index in range(30)]
+    reference, analysis = (
+        sample(seed, 1_200).assign(**{name: np.where(rng.permutation(1_200) < values, 1.0, np.nan) for name in rare})
+        for seed in (1, 2)
+    )
+    found, without = (
+        long(build(case, feature_column_names=names, **options).fit(reference).calculate(analysis))["value"]
+        for names in ([*FEATURES, *rare], FEATURES)
+    )
+    assert_close(found, without)
+
+
+def test_a_users_model_never_sees_a_feature_that_the_reference_lacked():
+    options = {"model": LinearRegression(), "hyperparameters": None, "metrics": "mae"}
+    reference, analysis = sample(1).assign(z=np.nan), sample(2).assign(z=lambda frame: frame["z"].mask(frame["x"] > 0))
+    found, without = (
+        long(build("dle", feature_column_names=names, **options).fit(reference).estimate(analysis))["value"]
+        for names in (["x", "z"], ["x"])
+    )
+    assert_close(found, without)
+
+
+@pytest.mark.parametrize("categorical", [None, [1], [1, 2], [2], [False, True, False, False]])
+def test_dle_estimates_what_its_booster_predicts_whichever_features_are_categories(categorical, tmp_path):
+    reference, analysis = sample(1, 900).assign(colour=lambda frame: np.where(frame["z"] > 2, "a", "b")), sample(2)
+    analysis["colour"] = np.where(analysis["z"] > 6, "a", "b")
+    before, now = (
+        frame[[*FEATURES, "guess"]].assign(colour=frame["colour"] == "b").to_numpy(float)
+        for frame in (reference, analysis)
+    )
+    given = {"categorical_features": categorical, "max_iter": 8}
+    booster = HistGradientBoostingRegressor(**given).fit(before, (reference["price"] - reference["guess"]).abs())
+    calculator = build("dle", metrics="mae", hyperparameters=given, chunk_number=1).fit(reference)
+    calculator.save(tmp_path / "a")
+    for one in (calculator, apportion.load(tmp_path / "a")):
+        assert_close(long(one.estimate(analysis))["value"], [booster.predict(now).mean()])
+    assert ("trees" in calculator.fitted.model) == (categorical == [2])
+
+
+@pytest.mark.parametrize("fault", ["changed", "gone"])
+def test_trees_that_export_wrongly_are_left_to_scikit_learn(fault, monkeypatch):
+    expected = long(build("dle").fit(sample(1)).estimate(sample(2)))
+
+    def export(boosters, code_counts):
+        return export_trees(boosters[::-1] if fault == "changed" else [object()], code_counts)
+
+    monkeypatch.setattr("apportion.models.forest.export_trees", export)
+    assert_same(long(build("dle").fit(sample(1)).estimate(sample(2))), expected)

@@ -1,4 +1,5 @@
 import json
+import random
 import subprocess
 import sys
 import zipfile
@@ -8,7 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from samples import EVERY, assert_same, build, long, sample
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor, StackingRegressor
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
 from test_models import Halving
 
 import apportion
@@ -96,3 +101,71 @@ def test_damaged_and_newer_files(tmp_path):
         apportion.load(path)
     with pytest.raises(apportion.StorageError, match="No such file"):
         apportion.load(tmp_path / "absent")
+
+
+class Bagged:
+    """A calibrator whose randomness no parameter reaches."""
+
+    def __init__(self, draw):
+        self.draw = draw
+
+    def fit(self, scores, truths):
+        self.factor = self.draw()
+
+    def calibrate(self, scores):
+        return scores * self.factor
+
+
+def forest(kind):
+    return make_pipeline(SimpleImputer(), kind(n_estimators=3))
+
+
+UNSEEDED = {
+    "pipeline": ("dle", "model", lambda: forest(RandomForestRegressor)),
+    "folds": (
+        "dle",
+        "model",
+        lambda: StackingRegressor(
+            [("forest", forest(RandomForestRegressor))], LinearRegression(), cv=KFold(2, shuffle=True)
+        ),
+    ),
+    "domain": ("domain", "model", lambda: forest(RandomForestClassifier)),
+    "numpy": ("cbpe", "calibrator", lambda: Bagged(lambda: np.random.random())),
+    "python": ("cbpe", "calibrator", lambda: Bagged(lambda: random.random())),
+}
+
+
+@pytest.mark.parametrize("name", UNSEEDED)
+def test_an_unseeded_model_estimates_the_same_after_loading(name, tmp_path):
+    case, option, new = UNSEEDED[name]
+    before = random.getstate(), np.random.get_state()[1].tolist()
+    calculator = build(case, **{option: new()} | ({"hyperparameters": None} if option == "model" else {}))
+    calculator.fit(REFERENCE).save(tmp_path / "a")
+    loaded = apportion.load(tmp_path / "a", **{option: new()})
+    assert_same(long(loaded.calculate(ANALYSIS)), long(calculator.calculate(ANALYSIS)), 1e-13)
+    assert before == (random.getstate(), np.random.get_state()[1].tolist())
+
+
+def test_a_model_that_comes_out_otherwise_is_refused(tmp_path):
+    build("dle", model=LinearRegression(), hyperparameters=None).fit(sample(1)).save(tmp_path / "a")
+    with pytest.raises(apportion.InvalidArgumentsError, match="Pass the same model"):
+        apportion.load(tmp_path / "a", model=LinearRegression(fit_intercept=False))
+    calibrator = Bagged(lambda: np.random.default_rng().random())
+    build("cbpe", calibrator=calibrator).fit(sample(1)).save(tmp_path / "a")
+    with pytest.raises(apportion.InvalidArgumentsError, match="randomness seeded"):
+        apportion.load(tmp_path / "a", calibrator=calibrator)
+
+
+def test_trees_that_were_saved_misread_are_refused(tmp_path):
+    calculator = apportion.load(SAVED / "1" / "dle.apportion")
+    calculator.hyperparameters["categorical_features"] = [1]
+    calculator.save(tmp_path / "a")
+    with pytest.raises(apportion.StorageError, match="categorical_features"):
+        apportion.load(tmp_path / "a")
+
+
+@pytest.mark.parametrize("name", ["drift", "unseen", "range", "median", "reconstruction"])
+def test_files_of_the_first_release_read_32_bits(name):
+    calculator, data = apportion.load(SAVED / "1" / f"{name}.apportion"), pd.read_parquet(SAVED / "1/analysis.parquet")
+    narrow = data.astype({"x": "float32", "z": "float32"})
+    assert_same(long(calculator.calculate(narrow)), long(calculator.calculate(data)), 1e-5)

@@ -71,7 +71,7 @@ class CBPE(Estimator, ClassifierOptions):
     def restore(self, model: Model) -> Model:
         if self.calibrator is None:
             return {}
-        return {"_calibrators": calibration.fit_own(self.calibrator, model["sample"], self._class_numbers(model))}
+        return calibration.fit_own(self.calibrator, model, self._class_numbers(model))
 
     def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
         classes = self._class_numbers(run.model)

@@ -15,7 +15,7 @@ from apportion.database.templates import render
 from apportion.engine.layout import Layout, Model
 from apportion.engine.rows import Rows
 from apportion.engine.run import Run
-from apportion.errors import InvalidDataError, require
+from apportion.errors import InvalidDataError, StorageError, require
 from apportion.metrics.catalogue import REGRESSION
 from apportion.metrics.components import Component
 from apportion.metrics.regression import output_inputs
@@ -30,7 +30,8 @@ from apportion.models.features import (
     read_features,
     with_codes,
 )
-from apportion.models.forest import Forest, export_trees
+from apportion.models.forest import Forest, vouched_trees
+from apportion.models.repeating import PROBE_ROWS, probed
 
 _ESTIMABLE = {name: metric for name, metric in REGRESSION.items() if isinstance(metric, Additive)}
 _OUTPUT = output_inputs("y_0", "y_hat_0")
@@ -91,13 +92,28 @@ class DLE(Estimator, boosting.ModelOptions):
         columns = [f"{render('values.finite', value=name)} AS {name}" for name in self._inputs]
         columns += [f"{_OUTPUT.bind(formula)} AS {name}" for formula, name in self._losses.items()]
         sample = labelled.sample(min(_TRAINING_ROWS, _TRAINING_VALUES // len(columns)), columns + ["w"] * rows.weighted)
-        if self.model is not None:
-            return model | {"sample": sample} | self.restore(run.model | {"sample": sample})
-        code_counts = [None if levels is None else len(levels) + 1 for levels in [*model["levels"], None]]
-        model["trees"] = export_trees(self._fit_losses(sample, run.model), code_counts)
-        return model | self.restore(model)
+        fitted = self._fit_losses(sample, run.model)
+        if self._is_exportable(run.model):
+            code_counts = [None if levels is None else len(levels) + 1 for levels in [*model["levels"], None]]
+            if trees := vouched_trees(fitted, code_counts, matrix(sample[:PROBE_ROWS], self._inputs)):
+                return model | {"trees": trees, "_predict": Forest(trees).predict}
+        return model | {"sample": sample} | self._predicting(fitted, {"sample": sample})
 
-    def _fit_losses(self, sample: pa.Table, model: Model) -> list[object]:
+    def _is_exportable(self, model: Model) -> bool:
+        """Exported trees split on categories in the features that we coded as such, and only there."""
+        ours = np.array([*model["categorical"], False])
+        given = np.asarray((self.hyperparameters or {}).get("categorical_features", ours))
+        places = np.flatnonzero(given) if given.dtype == bool else given if given.ndim else np.empty(0)
+        return self.model is None and sorted(places) == np.flatnonzero(ours).tolist()
+
+    def _predicting(self, fitted: list[boosting.Trained], model: Model) -> Model:
+        def predict(features: np.ndarray) -> np.ndarray:
+            return np.column_stack([one.predict(features) for one in fitted])
+
+        first = matrix(model["sample"][:PROBE_ROWS], self._inputs)
+        return probed(model, predict(first), "model") | {"_predict": predict}
+
+    def _fit_losses(self, sample: pa.Table, model: Model) -> list[boosting.Trained]:
         features, fitted = matrix(sample, self._inputs), []
         weights = sample["w"].to_numpy() if "w" in sample.column_names else None
         with progress("Fitting loss models", len(self._losses)) as advance:
@@ -125,13 +141,17 @@ class DLE(Estimator, boosting.ModelOptions):
         return fitted
 
     def restore(self, model: Model) -> Model:
-        if self.model is None:
-            return {"_predict": Forest(model["trees"]).predict}
-        fitted = self._fit_losses(model["sample"], model)
-        return {"_predict": lambda features: np.column_stack([one.predict(features) for one in fitted])}  # type: ignore[attr-defined]
+        if "trees" not in model:
+            return self._predicting(self._fit_losses(model["sample"], model), model)
+        if not self._is_exportable(model):
+            raise StorageError(
+                "This DLE was saved by a version that misread its trees under the hyperparameter "
+                "categorical_features, so its estimates are wrong. Fit and save it anew."
+            )
+        return {"_predict": Forest(model["trees"]).predict}
 
     def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
-        threads = run.session.setting("threads") if self.model is None else 1
+        threads = run.session.setting("threads") if "trees" in run.model else 1
 
         def predict(batches: Batches) -> Batches:
             with progress("Estimating losses", run.row_count) as advance, ThreadPoolExecutor(threads) as pool:

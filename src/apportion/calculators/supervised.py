@@ -1,5 +1,6 @@
 """What realized performance, CBPE and DLE share: metrics by name, weights, and thresholds by metric."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,10 +12,30 @@ from apportion.engine.run import Run
 from apportion.errors import ApportionError, choose, require
 from apportion.metrics.classification import CELLS
 from apportion.metrics.components import Component, select_components
-from apportion.metrics.custom import Metric
+from apportion.metrics.custom import Metric, widest
 from apportion.metrics.shapes import Definition
+from apportion.source.columns import Column
 
 Metrics = str | Metric | Sequence[str | Metric]
+
+
+def _casts(run: Run, metric: Metric, read: Mapping[str, Column], classifier: bool) -> dict[str, str]:
+    """The widest types that the metric's expressions take. A function such as round(x, digits) wants a narrow one."""
+    stored = {name: column.type for name, column in read.items()} | dict.fromkeys(CELLS * classifier, "DOUBLE")
+
+    def bind(casts: dict[str, str]) -> None:
+        run.session.fetch(render("inspect.try_expressions", types=stored | casts, expressions=metric.expressions))
+
+    casts: dict[str, str] = {}
+    for name, column in read.items():
+        wide = widest(column)
+        for kind in [wide, "BIGINT"] if wide == "HUGEINT" else [wide] * (wide != column.type):
+            with contextlib.suppress(ApportionError):
+                bind(casts | {name: kind})
+                casts[name] = kind
+                break
+    bind(casts)
+    return casts
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -52,17 +73,16 @@ class Supervised(Calculator):
         columns: dict[str, str] = {}
         definitions = []
         for metric in self.chosen:
-            if isinstance(metric, Metric):
-                try:
-                    read = {name: run.source.natural(name) for name in metric.columns(classifier)}
-                    types = {name: column.type for name, column in read.items()} | dict.fromkeys(
-                        CELLS * classifier, "DOUBLE"
-                    )
-                    run.session.fetch(render("inspect.try_expressions", types=types, expressions=metric.expressions))
-                except ApportionError as error:
-                    raise metric.invalid(error) from None
-                columns |= {aliases[name]: column.sql for name, column in read.items()}
-            definitions.append(metric.definition(aliases) if isinstance(metric, Metric) else metric)
+            if not isinstance(metric, Metric):
+                definitions.append(metric)
+                continue
+            try:
+                read = {name: run.source.natural(name) for name in metric.columns(classifier)}
+                casts = _casts(run, metric, read, classifier)
+            except ApportionError as error:
+                raise metric.invalid(error) from None
+            columns |= {aliases[name]: column.sql for name, column in read.items()}
+            definitions.append(metric.definition(aliases, casts))
         return definitions, columns
 
     def check_threshold_names(self, components: list[Component]) -> None:

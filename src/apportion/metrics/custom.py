@@ -11,6 +11,7 @@ from apportion.database.templates import literal
 from apportion.errors import InvalidArgumentsError, choose, require
 from apportion.metrics.classification import CELLS
 from apportion.metrics.shapes import Additive, Range
+from apportion.source.columns import Column
 
 _PREFIX = "SELECT ("
 
@@ -20,6 +21,21 @@ def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
         yield tree
     for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
         yield from _nodes(child)
+
+
+def widest(column: Column) -> str:
+    """The type in which arithmetic on a column neither overflows nor rounds early. Whole numbers stay whole."""
+    if not column.is_numeric:
+        return column.type
+    return "HUGEINT" if "INT" in column.type and column.type != "UHUGEINT" else "DOUBLE"
+
+
+def _compared(tree: Any) -> set[int]:
+    """Where columns are only compared. There they keep their type: a 32-bit 0.7 is meant to reach 0.7."""
+    kinds = ("COMPARE_", "OPERATOR_IS_")
+    comparisons = (node for node in _nodes(tree) if str(node.get("type")).startswith(kinds))
+    operands = (one for node in comparisons for one in (*node.values(), *node.get("children", ())))
+    return {one["query_location"] for one in operands if isinstance(one, dict) and one.get("class") == "COLUMN_REF"}
 
 
 @dataclass(frozen=True)
@@ -59,8 +75,8 @@ class Metric:
         return [sql for sql in (self.mean, self.total, self.numerator, self.denominator) if sql]
 
     @functools.cached_property
-    def _mentions(self) -> dict[str, list[tuple[int, int, str]]]:
-        """Where each expression names a column or a cell, by DuckDB's own parser: (first byte, length, name)."""
+    def _mentions(self) -> dict[str, list[tuple[int, int, bool, str]]]:
+        """Where each expression names a column or a cell, by DuckDB's parser: (first byte, length, compared, name)."""
         mentions = {}
         for expression in self.expressions:
             tree = json.loads(
@@ -73,12 +89,11 @@ class Metric:
             references = [node for node in _nodes(tree) if node.get("class") == "COLUMN_REF"]
             if any(len(node["column_names"]) > 1 for node in references):
                 raise self.invalid("Put a name with a dot in double quotes, and reach into a struct with ['field'].")
-            mentions[expression] = sorted(
-                {
-                    (node["query_location"] - len(_PREFIX), node["query_location_length"], *node["column_names"])
-                    for node in references
-                }
-            )
+            places, compared = {node["query_location"]: node for node in references}, _compared(tree)
+            mentions[expression] = [
+                (at - len(_PREFIX), node["query_location_length"], at in compared, node["column_names"][0])
+                for at, node in sorted(places.items())
+            ]
         return mentions
 
     @property
@@ -89,13 +104,15 @@ class Metric:
     def columns(self, classifier: bool) -> list[str]:
         return [name for name in self.names if not (classifier and name.lower() in CELLS)]
 
-    def definition(self, aliases: Mapping[str, str]) -> Additive:
-        """The metric over rows in which the user's columns go by `aliases`."""
+    def definition(self, aliases: Mapping[str, str], casts: Mapping[str, str]) -> Additive:
+        """The metric over rows in which the user's columns go by `aliases`. `casts` has the types to compute in."""
 
         def renamed(expression: str) -> str:
             text = expression.encode()
-            for start, length, name in reversed(self._mentions[expression]):
-                text = text[:start] + f" {aliases.get(name, name.lower())} ".encode() + text[start + length :]
+            for start, length, compared, name in reversed(self._mentions[expression]):
+                value = aliases.get(name, name.lower())
+                value = f"CAST({value} AS {casts[name]})" if name in casts and not compared else value
+                text = text[:start] + f" {value} ".encode() + text[start + length :]
             return f"CAST(({text.decode()}{chr(10) * ('--' in expression)}) AS DOUBLE)"
 
         numerator, *denominator = map(renamed, self.expressions)

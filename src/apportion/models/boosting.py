@@ -1,14 +1,16 @@
 """Chooses, tunes and fits the tree models of DLE and the domain classifier."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from apportion.errors import InvalidArgumentsError, choose, require
+from apportion.models.repeating import SEED, repeatably, seeded
 
-SEED = 0
+_FEWEST_VALUES = 20  # The smallest leaf by default. With fewer, a split for validation could leave none to train on.
 _TUNING_ROWS = 20_000
 _SEARCH = {
     "n_iter": 10,
@@ -62,9 +64,8 @@ class ModelOptions:
                 choose("hyperparameter", name, estimator.get_params())
         else:
             estimator = clone(self.model, safe=False)
-            if hasattr(estimator, "get_params") and estimator.get_params().get("random_state", SEED) is None:
-                given.setdefault("random_state", SEED)
-        return estimator.set_params(**given) if given else estimator
+        with _blamed(estimator):
+            return seeded(estimator.set_params(**given) if given else estimator)
 
     def tuned(self, estimator: Any, features: np.ndarray, target: np.ndarray, scoring: str) -> Any:
         """The estimator with the best of a few random settings, tried on a bounded sample."""
@@ -75,14 +76,39 @@ class ModelOptions:
         rows = np.random.default_rng(SEED).permutation(len(target))[:_TUNING_ROWS]
         config = _SEARCH | dict(self.hyperparameter_tuning_config or {})
         search = RandomizedSearchCV(estimator, **config, scoring=scoring, cv=3, refit=False, random_state=SEED)
-        return estimator.set_params(**search.fit(features[rows], target[rows]).best_params_)
+        with repeatably(estimator):
+            return estimator.set_params(**fit(search, features[rows], target[rows]).estimator.best_params_)
 
 
-def fit(estimator: Any, features: np.ndarray, target: np.ndarray, weight: np.ndarray | None = None) -> Any:
-    # A feature that is never there teaches nothing, and histogram boosting cannot bin it.
-    features = np.where(np.isnan(features).all(axis=0), 0, features)
+@dataclass(frozen=True)
+class Trained:
+    """An estimator that sees a constant in place of each feature that was empty, or nearly, in its training rows."""
+
+    estimator: Any
+    empty: np.ndarray
+
+    def seen(self, features: np.ndarray) -> np.ndarray:
+        return np.where(self.empty, 0, features) if self.empty.any() else features
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        return self.estimator.predict(self.seen(features))
+
+    def predict_proba(self, features: np.ndarray) -> np.ndarray:
+        return self.estimator.predict_proba(self.seen(features))
+
+
+def fit(estimator: Any, features: np.ndarray, target: np.ndarray, weight: np.ndarray | None = None) -> Trained:
+    """A feature that is hardly ever there teaches nothing, and histogram boosting cannot bin it."""
+    trained = Trained(estimator, (~np.isnan(features)).sum(axis=0) < min(_FEWEST_VALUES, len(features) / 2))
+    with _blamed(estimator), repeatably(estimator):
+        estimator.fit(trained.seen(features), target, **({} if weight is None else {"sample_weight": weight}))
+    return trained
+
+
+@contextlib.contextmanager
+def _blamed(estimator: Any) -> Iterator[None]:
     try:
-        return estimator.fit(features, target, **({} if weight is None else {"sample_weight": weight}))
+        yield
     except (TypeError, ValueError) as error:
         raise InvalidArgumentsError(
             f"{type(estimator).__name__} could not be fitted. Check model and hyperparameters. {error}"

@@ -9,9 +9,11 @@ import pyarrow as pa
 
 from apportion.database.progress import progress
 from apportion.database.session import Batches
+from apportion.engine.layout import Model
 from apportion.engine.pieces import Grid
 from apportion.engine.rows import Rows
 from apportion.errors import InvalidDataError
+from apportion.models.repeating import PROBE_ROWS, probed, repeatably, seeded
 
 TEST_ROWS = 100_000
 _EXACT_ROWS = 2_000_000
@@ -103,12 +105,19 @@ def apply_isotonic(rows: Rows, classes: Sequence[int], fits: Sequence[dict[str, 
     return rows.then("calibration.apply", "calibrated", curves=curves)
 
 
-def fit_own(calibrator: Any, sample: pa.Table, classes: Sequence[int]) -> list[Any]:
-    """A copy of the user's calibrator for each class."""
-    fitted = [copy.deepcopy(calibrator) for _ in classes]
+def _calibrated(calibrator: Any, scores: np.ndarray) -> np.ndarray:
+    return np.ravel((calibrator.calibrate if hasattr(calibrator, "calibrate") else calibrator.predict)(scores))
+
+
+def fit_own(calibrator: Any, model: Model, classes: Sequence[int]) -> Model:
+    """A copy of the user's calibrator for each class, fitted on the model's sample."""
+    sample, fitted, outputs = model["sample"], [seeded(copy.deepcopy(calibrator)) for _ in classes], []
     for number, one in zip(classes, fitted, strict=True):
-        one.fit(sample[f"score_{number}"].to_numpy().copy(), (sample["y"].to_numpy() == number).astype(int))
-    return fitted
+        scores = sample[f"score_{number}"].to_numpy()
+        with repeatably(one):
+            one.fit(scores.copy(), (sample["y"].to_numpy() == number).astype(int))
+        outputs.append(_calibrated(one, scores[:PROBE_ROWS].copy()))
+    return probed(model, np.column_stack(outputs).astype(float), "calibrator") | {"_calibrators": fitted}
 
 
 def apply_own(rows: Rows, classes: Sequence[int], calibrators: Sequence[Any]) -> Rows:
@@ -118,9 +127,7 @@ def apply_own(rows: Rows, classes: Sequence[int], calibrators: Sequence[Any]) ->
                 scores = batch[f"score_{number}"].to_numpy(zero_copy_only=False)
                 known, result = ~np.isnan(scores), np.zeros(len(scores))
                 if known.any():
-                    result[known] = np.ravel(
-                        (one.calibrate if hasattr(one, "calibrate") else one.predict)(scores[known])
-                    )
+                    result[known] = _calibrated(one, scores[known])
                 if not ((result >= 0) & (result <= 1)).all():
                     raise InvalidDataError("The calibrator returned a value outside [0, 1]. Clip what it returns.")
                 batch = batch.append_column(f"calibrated_{number}", pa.array(result, mask=~known))

@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from apportion.models.boosting import Trained
+from apportion.models.repeating import PROBE_ROWS, agree
+
 _BLOCK = 32  # Leaves to a mask.
 _SLICE = 512  # Rows at a time, so that their masks stay in the cache.
 _NODES = pa.schema(
@@ -44,6 +47,22 @@ def export_trees(boosters: Sequence[Any], code_counts: Sequence[int | None]) -> 
         "intercepts": [float(booster._baseline_prediction.item()) for booster in boosters],
         "exponential": [booster.loss in ("poisson", "gamma") for booster in boosters],
     }
+
+
+def vouched_trees(
+    fitted: Sequence[Trained], code_counts: Sequence[int | None], features: np.ndarray
+) -> dict[str, Any] | None:
+    """The exported trees, if they predict as the boosters do: on training rows, and with values missing or unseen."""
+    rows = features[:PROBE_ROWS]
+    unseen = [np.nan if codes is None else codes - 1 for codes in code_counts]
+    draws = np.random.default_rng(0).random(rows.shape)
+    rows = np.concatenate([rows, np.where(draws < 0.15, np.nan, np.where(draws > 0.85, unseen, rows))])
+    try:
+        trees = export_trees([one.estimator for one in fitted], code_counts)
+        ours = Forest(trees).predict(rows)
+    except (AttributeError, LookupError, TypeError, ValueError):  # Another scikit-learn may lay them out otherwise.
+        return None
+    return trees if agree(np.column_stack([one.predict(rows) for one in fitted]), ours, 1e-9) else None
 
 
 class Forest:
