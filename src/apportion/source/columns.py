@@ -13,6 +13,8 @@ from apportion.source import numbers
 from apportion.source.options import ReadOptions
 from apportion.source.table import POSITION, Table, find_column
 
+_FLOATS = {"FLOAT": 24, "DOUBLE": 53}  # And the bits of a whole number that each holds exactly.
+
 
 @dataclass(frozen=True)
 class Column:
@@ -21,7 +23,7 @@ class Column:
 
     @property
     def is_float(self) -> bool:
-        return self.type in ("FLOAT", "DOUBLE")
+        return self.type in _FLOATS
 
     @property
     def is_numeric(self) -> bool:
@@ -90,7 +92,7 @@ class Source:
         """The SQL will run again on other rows, so it may assume nothing that merely holds for these."""
         self.types_read: dict[str, str] = {}
         self._checks: list[Check] = []
-        self._separators: dict[str, str] = {}
+        self._notations: dict[str, tuple[str, str | None]] = {}
         self._extents: dict[Column, Extent] = {}
 
     @property
@@ -152,11 +154,11 @@ class Source:
         self.types_read.setdefault(name, column.type)
         if column.is_float:
             return Column(render("values.nan_as_null", value=column.sql), column.type)
-        if (
-            column.type.startswith(("ENUM", "INTERVAL"))
-            or "NULL" in column.type
-            or (column.type == "VARCHAR" and not self.readable)
-        ):
+        if column.type == "INTERVAL":
+            return Column(f"epoch({column.sql})", "DOUBLE")
+        if column.type == "BIGNUM":
+            return Column(f"CAST({column.sql} AS DOUBLE)", "DOUBLE")
+        if column.type.startswith("ENUM") or "NULL" in column.type or (column.type == "VARCHAR" and not self.readable):
             return Column(f"CAST({column.sql} AS VARCHAR)", "VARCHAR")
         return column
 
@@ -177,28 +179,26 @@ class Source:
     def _stored(self, name: str) -> str:
         return identifier(find_column(name, self.table.types) or name)
 
+    def _is_stored_as_float(self, name: str) -> bool:
+        return self.raw(name).is_float and self.table.types[find_column(name, self.table.types) or name] in _FLOATS
+
     def has_nan(self, name: str) -> bool:
-        column = self.raw(name)
-        return column.is_float and not self._never(f"{self._stored(name)} IS NOT NULL AND {column.sql} IS NULL")
+        hidden = f"{self._stored(name)} IS NOT NULL AND {self.raw(name).sql} IS NULL"
+        return self._is_stored_as_float(name) and not self._never(hidden)
 
     def is_untyped(self, name: str) -> bool:
         return find_column(name, self.table.types) in self.table.untyped
 
     def _parse_number(self, name: str, text: str) -> str:
-        if name not in self._separators:
-            self._separators[name] = (
+        if name not in self._notations:
+            point = (
                 self.options.decimal_separator
                 or (self.table.decimal_hint if self.is_untyped(name) else None)
                 or numbers.decimal_separator(name, [value for (value,) in self.inspect("punctuated", column=text)])
             )
-        point = self._separators[name]
-        return render(
-            "values.parse_number",
-            text=text,
-            point=point,
-            pattern=numbers.PATTERNS[point],
-            grouping=numbers.GROUPING[point],
-        )
+            amounts = self.inspect("first_matching", column=text, pattern=numbers.CURRENCY)
+            self._notations[name] = point, numbers.currency_of(amounts[0][0]) if amounts else None
+        return numbers.parse_sql(text, *self._notations[name])
 
     def number(self, name: str) -> str:
         column = self.raw(name)
@@ -221,7 +221,7 @@ class Source:
 
     def sort_key(self, name: str) -> str:
         """A number that may be NaN. Floats stay as stored: 32 bits sort faster, and a dictionary groups faster."""
-        if self.raw(name).is_float and self.readable:
+        if self._is_stored_as_float(name) and self.readable:
             return self._stored(name)
         return self.number(name)
 
@@ -251,11 +251,11 @@ class Source:
     def _inferred(self, name: str, text: str, verbatim: bool) -> Column:
         """The type of a text file's column. With `verbatim`, text is converted only if that could be undone."""
         # The first values rule most types out, and the rest of the column then has to confirm only one.
-        first = [value.lower() for (value,) in self.inspect("first_stated", column=text, words=numbers.MISSING_WORDS)]
+        first = [value for (value,) in self.inspect("first_stated", column=text, words=numbers.MISSING_WORDS)]
         stated = render("values.is_stated", text=text, words=numbers.MISSING_WORDS)
         if (
             first
-            and set(first) <= {"true", "false"}
+            and set(map(str.lower, first)) <= {"true", "false"}
             and self._never(f"lower({text}) NOT IN ('true', 'false') AND {stated}")
         ):
             return Column(f"TRY_CAST({text} AS BOOLEAN)", "BOOLEAN")
@@ -268,6 +268,19 @@ class Source:
         if not verbatim and self._never(f"{padded} OR ({self._parse_number(name, text)} IS NULL AND {stated})"):
             return Column(self.number(name), "DOUBLE")
         return Column(text, "VARCHAR")
+
+    def exact_key(self, name: str, what: str) -> Column:
+        """An identifier to join by. A large float stands for many whole numbers, and would match the wrong one."""
+        column = self.natural(name, verbatim=True)
+        if not column.is_float:
+            return column
+        bits = _FLOATS[column.type]
+        rounded = f"abs({column.sql}) >= {2**bits}"
+        problem = f"The identifier {name!r} of the {what} has lost digits as a float of 2^{bits} or more"
+        checked = self.check(column.sql, rounded, column.sql, problem, "Store identifiers as integers or text.")
+        if not self._never(rounded):
+            raise self.diagnose(InvalidDataError(self._checks[-1].message))
+        return Column(checked, column.type)
 
     def require_unique(self, name: str, what: str = "data") -> bool:
         """Identifiers lead back to rows, so each must name exactly one. Returns whether they rise."""

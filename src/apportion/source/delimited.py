@@ -20,8 +20,11 @@ from apportion.source.numbers import decimal_evidence
 from apportion.source.options import ReadOptions
 from apportion.source.table import find_column, fold
 
+Row = list[str]
+
 _DELIMITERS = (",", ";", "\t", "|")
 _SAMPLE_ROWS = 60
+_TAIL_BYTES = 1 << 16
 _ENCODING_REMEDY = "Name its encoding with encoding=, such as 'cp1252' or 'utf-16'."
 
 
@@ -31,16 +34,21 @@ class CsvLayout:
     skip: int
     columns: tuple[str, ...]
     decimal_hint: str | None = field(compare=False)
+    head: list[Row] = field(compare=False)
+    """The first rows below the header."""
 
 
-def _open(path: Path, encoding: str) -> io.TextIOWrapper:
+def open_text(path: Path, encoding: str) -> io.TextIOWrapper:
     return io.TextIOWrapper(pa.input_stream(str(path)), encoding=encoding)
 
 
 def tidy(path: Path, encoding: str | None, copy: Path) -> Path:
     """Copy a text file as UTF-8, with one kind of line end and its blank lines empty."""
     try:
-        with _open(path, encoding or "utf-8") as original, copy.open("w", encoding="utf-8", newline="\n") as written:
+        with (
+            open_text(path, encoding or "utf-8") as original,
+            copy.open("w", encoding="utf-8", newline="\n") as written,
+        ):
             written.writelines("\n" if line.isspace() else line for line in original)
     except UnicodeError:
         raise InvalidDataError(f"{path} is not {encoding or 'UTF-8'} text. {_ENCODING_REMEDY}") from None
@@ -49,13 +57,29 @@ def tidy(path: Path, encoding: str | None, copy: Path) -> Path:
 
 def _first_lines(path: Path) -> list[str]:
     try:
-        with _open(path, "utf-8-sig") as file:
+        with open_text(path, "utf-8-sig") as file:
             lines = list(itertools.islice(file, _SAMPLE_ROWS))
         if not any("\0" in line for line in lines):
             return lines
     except UnicodeError:
         pass
     raise InvalidDataError(f"{path} is not UTF-8 text, or holds NUL characters. {_ENCODING_REMEDY}")
+
+
+def last_rows(path: Path, layout: CsvLayout) -> list[Row]:
+    """Some of the rows that follow `layout.head`, up to the last."""
+    with pa.input_stream(str(path)) as file:
+        skipped = file.seek(max(file.size() - _TAIL_BYTES, 0)) if file.seekable() else 0
+        tail = b""
+        while block := file.read(_TAIL_BYTES):
+            skipped += max(len(tail) - _TAIL_BYTES, 0)
+            tail = tail[-_TAIL_BYTES:] + block
+    lines = io.StringIO(tail.decode(errors="replace"), newline=None).readlines()[1 if skipped else _SAMPLE_ROWS :]
+    lines = [line for line in lines if line.strip(f"{layout.delimiter} \n")][-_SAMPLE_ROWS:]
+    try:  # Line by line, since the first may start within quotes.
+        return [[cell.strip() for cell in next(csv.reader([line], delimiter=layout.delimiter))] for line in lines]
+    except csv.Error:
+        return []
 
 
 def _is_number(cell: str) -> bool:
@@ -78,7 +102,7 @@ def find_layout(path: Path, wanted: Collection[str], options: ReadOptions) -> Cs
     """The header is the first row that names the most wanted columns, or else the first as full as the data's rows."""
     lines = _first_lines(path)
     sought = {fold(name) for name in wanted}
-    best: tuple[tuple[int, ...], str, int, list[list[str]]] | None = None
+    best: tuple[tuple[int, ...], str, int, list[Row]] | None = None
     for delimiter in [options.delimiter] if options.delimiter else _DELIMITERS:
         try:
             rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter)]
@@ -97,4 +121,4 @@ def find_layout(path: Path, wanted: Collection[str], options: ReadOptions) -> Cs
         return None
     _, delimiter, skip, rows = best
     hint = decimal_evidence([cell for row in rows[skip + 1 :] for cell in row])
-    return CsvLayout(delimiter, skip, _distinct_names(rows[skip], wanted, path), hint)
+    return CsvLayout(delimiter, skip, _distinct_names(rows[skip], wanted, path), hint, rows[skip + 1 :])

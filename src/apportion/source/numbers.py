@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from apportion.database.templates import render
 from apportion.errors import InvalidDataError
 
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-")
@@ -10,17 +11,52 @@ MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", 
 _MARKS = ((".", ","), (",", "."))  # Of decimals, and then of thousands.
 _GROUP_MARKS = " '\u00a0\u202f\u2019"
 # Each pattern accepts grouped digits only in threes, so that "1,5" is never fifteen.
-PATTERNS = {
+_PATTERNS = {
     point: rf"[-+\u2212]?(\d*|[1-9]\d{{0,2}}([{mark}{_GROUP_MARKS}]\d{{3}})+)([{point}]\d*)?([eE][-+]?\d+)?".replace(
         r"\u2212", "\u2212"
     )
     for point, mark in _MARKS
 }
-GROUPING = {".": f"[,{_GROUP_MARKS}]", ",": f"[.{_GROUP_MARKS}]"}
+_GROUPING = {".": f"[,{_GROUP_MARKS}]", ",": f"[.{_GROUP_MARKS}]"}
+CURRENCY = "[A-Z]{0,2}[$]|[\u00a2-\u00a5\u20a0-\u20bf]"
+
+
+def _beside_digits(currency: str) -> str:
+    """A currency sign before or after a number, inside or outside its minus or its brackets."""
+    return f"^([-+\u2212(]?)(?:{currency})[ \u00a0\u202f]*|[ \u00a0\u202f]*(?:{currency})([)]?)$"
+
+
+def currency_of(text: str) -> str | None:
+    return found[0] if (found := re.search(CURRENCY, text)) else None
+
+
+def _bare(text: str) -> str:
+    """An amount without its currency sign. In accounts, brackets are a minus."""
+    if not currency_of(text):
+        return text
+    return re.sub(r"^\((.*)\)$", r"-\1", re.sub(_beside_digits(CURRENCY), r"\1\2", text, count=1))
 
 
 def _readings(text: str) -> list[str]:
-    return [point for point, pattern in PATTERNS.items() if re.fullmatch(pattern, text)]
+    text = _bare(text)
+    return [point for point, pattern in _PATTERNS.items() if re.fullmatch(pattern, text)]
+
+
+def read(text: str, point: str) -> float | None:
+    """The number that `parse_sql` gives for one cell."""
+    if point not in _readings(text):
+        return None
+    try:
+        return float(re.sub(_GROUPING[point], "", _bare(text)).replace(",", ".").replace("\u2212", "-"))
+    except ValueError:
+        return None
+
+
+def parse_sql(text: str, point: str, currency: str | None) -> str:
+    """SQL for a number, or NULL. Only one currency is read, since amounts in two do not add up."""
+    if currency:
+        text = render("values.bare_amount", text=text, sign=_beside_digits(re.escape(currency)))
+    return render("values.parse_number", text=text, point=point, pattern=_PATTERNS[point], grouping=_GROUPING[point])
 
 
 def may_be_number(text: str) -> bool:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import sys
 import tempfile
 from collections.abc import Collection
 from pathlib import Path
@@ -15,9 +14,12 @@ import pyarrow as pa
 from apportion.database.session import BATCH_ROWS, Connection, Relation, Session, connection_of, using
 from apportion.database.templates import identifier, render
 from apportion.errors import InvalidArgumentsError, InvalidDataError, require, unknown
-from apportion.source import files
-from apportion.source.delimited import tidy
+from apportion.source import files, strays, text
+from apportion.source.delimited import find_layout, tidy
+from apportion.source.frames import as_arrow
+from apportion.source.globs import lasting_paths
 from apportion.source.options import ReadOptions
+from apportion.source.parquet import parquet_table
 from apportion.source.table import POSITION, Table, narrow
 
 Data = Any
@@ -30,6 +32,14 @@ def is_table_name(data: Data) -> bool:
 
 def quote_table_name(name: str) -> str:
     return ".".join(identifier(part.strip('"')) for part in name.split("."))
+
+
+def refuse_folder_named_alike(table: str) -> None:
+    if os.path.isdir(table) and files.expand(table):
+        raise InvalidArgumentsError(
+            f"{table!r} names both a table and a folder of data. Write './{table}' for the folder, or put the "
+            f"table's schema before its name, as in 'main.{table}'."
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +57,7 @@ class Opener:
     def open(self, data: Data) -> Table:
         connection = self.session.user_connection
         if connection is not None and is_table_name(data) and (relation := self._find_table(connection, data)):
+            refuse_folder_named_alike(data)
             return self._named_table(connection, *relation)
         if isinstance(data, str | os.PathLike):
             return self._files([data])
@@ -66,33 +77,47 @@ class Opener:
         stored = self.session.store(render("read.copy", table=table.sql, columns=columns, numbered=numbered))
         return dataclasses.replace(table, sql=stored, types=table.types | self.session.types(stored))
 
-    def _files(self, patterns: list[str | os.PathLike[str]]) -> Table:
+    def _files(self, patterns: list[files.Pattern]) -> Table:
         kind, found = files.find_files(patterns)
-        paths = files.path_list(found, patterns if self.portable else ())
+        paths = lasting_paths(self.session, patterns) if self.portable else files.path_list(found)
         if kind == "parquet":
             self.session.read_pages_on_demand()
-            return files.parquet_table(self.session, found, paths, self.wanted)
+            return parquet_table(self.session, found, paths, self.wanted, self.options.timezone)
         if self.portable:
             require(not self.options.encoding, "encoding= needs Python at run time. Save the file as UTF-8.")
             return self._text(kind, found, paths)
         if not self.options.encoding:
             # What DuckDB refuses gets another try: numbers such as "1 000" as text, and then mixed line ends tidied.
             for numbers in dict.fromkeys([self.numbers if kind == "csv" else (), ()]):
-                with contextlib.suppress(InvalidDataError):
-                    return self._copy(self._text(kind, found, numbers=numbers))
+                try:
+                    return self._copy_text(kind, found, numbers)
+                except InvalidDataError as error:
+                    if isinstance(error, strays.StrayRowError):
+                        raise
         with tempfile.TemporaryDirectory(prefix="apportion-") as folder:
-            copies = {
-                tidy(path, self.options.encoding, Path(folder, f"{at}.{kind}")): path for at, path in enumerate(found)
-            }
+            copies = {}
+            for at, path in enumerate(found):
+                place = Path(folder, *(part for part in path.parent.parts if "=" in part))
+                place.mkdir(parents=True, exist_ok=True)
+                copies[tidy(path, self.options.encoding, place / f"{at}.{kind}")] = path
             try:
-                return self._copy(self._text(kind, list(copies)))
+                return self._copy_text(kind, list(copies))
             except InvalidDataError as error:
-                raise files.explain_text_error(error, copies) from None
+                raise text.explain_text_error(error, copies) from None
+
+    def _copy_text(self, kind: str, found: list[Path], numbers: Collection[str] = ()) -> Table:
+        try:
+            return self._copy(self._text(kind, found, numbers=numbers))
+        except InvalidDataError as error:
+            layouts = ((path, find_layout(path, self.wanted, self.options)) for path in found)
+            if str(error) == strays.IN_BODY and (located := strays.find_in_body(layouts)):
+                raise located from None
+            raise
 
     def _text(self, kind: str, found: list[Path], paths: str | None = None, numbers: Collection[str] = ()) -> Table:
         if kind == "csv":
-            return files.csv_table(found, paths, self.wanted, self.options, numbers)
-        return files.json_table(self.session, paths or files.path_list(found))
+            return text.csv_table(self.session, found, paths, self.wanted, self.options, numbers)
+        return text.json_table(self.session, found, paths or files.path_list(found), self.wanted)
 
     def _find_table(self, connection: Connection, name: str) -> tuple[str, Relation] | None:
         with using(connection):
@@ -125,50 +150,11 @@ class Opener:
                 return self._copy(Table(self.session.register(reader), types | {POSITION: "BIGINT"}))
 
     def _frame(self, data: Data) -> Table:
-        names: list[str] = []
-        pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
-        if pandas and isinstance(data, pandas.DataFrame):
-            names = [str(name) for name in data.columns]
-            data = pa.table({name: _from_pandas(data, names, name) for name in self._narrow(names)})
-        elif polars and isinstance(data, polars.DataFrame | polars.LazyFrame):
-            names = data.collect_schema().names()
-            data = data.lazy().select(polars.nth([names.index(name) for name in self._narrow(names)]))
-            data = data.collect().to_arrow()
-        elif isinstance(data, pa.RecordBatch):
-            data = pa.Table.from_batches([data])
-        rescannable = isinstance(data, pa.Table) or hasattr(data, "scanner")
-        if not rescannable:
-            if not hasattr(data, "__arrow_c_stream__") and not hasattr(data, "to_reader"):
-                raise InvalidArgumentsError(
-                    f"Cannot read a {type(data).__name__}. Pass a path, a DuckDB relation, a table's name, "
-                    "or a pandas, Polars or Arrow table."
-                )
-            data = data.to_reader() if hasattr(data, "to_reader") else pa.RecordBatchReader.from_stream(data)
-        if not data.schema.names:
-            raise InvalidDataError("The data has 0 columns and 0 rows.")
-        for column in data.schema:
-            # DuckDB does not survive scanning one, and would take the user's database with it.
-            nested = pa.types.is_dictionary(column.type) and pa.types.is_nested(
-                getattr(column.type.value_type, "storage_type", column.type.value_type)
-            )
-            if nested and column.name in self._narrow(data.schema.names):
-                raise InvalidDataError(
-                    f"Column {column.name!r} has categories that are not plain values. Cast it to text."
-                )
+        data, names = as_arrow(data, self.wanted, self.everything)
         name = self.session.register(data)
         types = self.session.types(name)
         lowered = {column.lower() for column in types}
-        table = Table(name, {column: "NULL" for column in names if column.lower() not in lowered} | types)
-        return table if rescannable else self._copy(table)
-
-
-def _from_pandas(frame: Any, names: list[str], name: str) -> pa.Array:
-    if names.count(name) > 1:
-        raise InvalidDataError(f"The data has two columns called {name!r}. Rename one of them.")
-    column = frame.iloc[:, names.index(name)]
-    with contextlib.suppress(pa.ArrowException):
-        array = pa.array(column.astype("float32") if column.dtype == "float16" else column, from_pandas=True)
-        if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
-            return array
-    # Mixed objects, periods and the intervals of pandas.cut are text, as they would be in a file.
-    return pa.array(column.astype("string"), from_pandas=True)
+        # Columns left behind stay listed, as suggestions.
+        left = {column: "NULL" for column in names if column.lower() not in lowered and not self.everything}
+        table = Table(name, left | types)
+        return self._copy(table) if isinstance(data, pa.RecordBatchReader) else table

@@ -12,10 +12,12 @@ def join_targets(source: Source, targets: Source, key: str, names: Sequence[str]
     """The `carried` columns of the source, with a late label in place of its own wherever there is one."""
     if not names:
         raise InvalidArgumentsError("targets= holds labels, and this calculator uses none. Leave it out.")
-    left, right = source.natural(key, verbatim=True), targets.natural(key, verbatim=True)
+    left, right = source.exact_key(key, "data"), targets.exact_key(key, "targets")
     source.require_unique(key)
     targets.require_unique(key, "targets")
-    comparable = left.type == right.type or (left.is_numeric and right.is_numeric)
+    # DuckDB compares the widest unsigned integers with signed ones as floats.
+    numeric = left.is_numeric and right.is_numeric and "UHUGEINT" not in (left.type, right.type)
+    comparable = left.type == right.type or numeric
     types, untyped = dict(source.table.types), set(source.table.untyped)
     late, own = {}, {}
     for name in names:

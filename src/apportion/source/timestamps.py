@@ -49,9 +49,8 @@ def _matches(text: str, spelling: str) -> bool:
     return True
 
 
-def _spellings(source: Source, name: str, text: str) -> list[str]:
+def _spellings(source: Source, name: str, text: str, samples: list[str]) -> list[str]:
     """The formats of a text column that is not ISO 8601. Its values must leave no doubt."""
-    samples = [value for (value,) in source.inspect("examples", column=text)]
     if not samples or any(re.match(r"\d{4}[-/]\d", sample) for sample in samples):
         return []
     dates = [date for date in _DATES if any(_matches(sample, date + time) for sample in samples[:3] for time in _TIMES)]
@@ -75,12 +74,20 @@ def _parse(source: Source, name: str, column: Column) -> tuple[str, bool]:
         return render("values.timestamp", value=column.sql, type=column.type, zoned=column.is_zoned), column.is_zoned
     if spelling in _EPOCH_UNITS:
         return render("values.from_epoch", value=source.number(name), unit=_EPOCH_UNITS[spelling]), True
+    if spelling == "excel":
+        return render("values.from_serial", value=source.number(name)), False
+    samples = [] if spelling else [value for (value,) in source.inspect("examples", column=column.text)]
+    if samples and all(re.fullmatch(r"\d{5}([.,]\d+)?", sample) for sample in samples):
+        raise InvalidDataError(
+            f"Column {name!r} has numbers such as {samples[0]}, which look like Excel's serial dates. "
+            "If they are, set timestamp_format='excel'."
+        )
     if column.type != "VARCHAR" and not spelling:
         raise InvalidDataError(
             f"Column {name!r} is {column.type}, not a date or a time. For numbers, set timestamp_format to "
-            "'epoch_s', 'epoch_ms', 'epoch_us' or a spelling such as '%Y%m%d'."
+            "'epoch_s', 'epoch_ms', 'epoch_us', 'excel' or a spelling such as '%Y%m%d'."
         )
-    if spellings := [spelling] if spelling else _spellings(source, name, column.text):
+    if spellings := [spelling] if spelling else _spellings(source, name, column.text, samples):
         zoned = bool(spelling and re.search("%[zZ]", spelling))
         return render("values.parse_timestamp", text=column.text, spellings=spellings, zoned=zoned), zoned
     zoned = not source.readable or bool(
