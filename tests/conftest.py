@@ -1,4 +1,6 @@
 import os
+import signal
+import sys
 
 # Tests run side by side, and OpenMP's threads spin while they wait for one another.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -6,10 +8,16 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 import pytest
 
 import apportion
+from apportion.cli.app import main
 
 
 def pytest_addoption(parser):
-    parser.addoption("--trials", type=int, default=2, help="seeded trials for each test of explain's error rates")
+    parser.addoption("--trials", type=int, default=2, help="seeded trials for each test that plays many")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.function.__name__ == "test_nothing_is_lost":
+        metafunc.parametrize("seed", range(metafunc.config.getoption("trials") // 2))
 
 
 @pytest.fixture
@@ -22,3 +30,20 @@ def connection():
     """It downloads no extension."""
     with apportion.connect() as opened:
         yield opened
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capfd):
+    """Runs a command in a fresh folder, and returns its output and error output together."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def run(command, code=0):
+        monkeypatch.setattr(sys, "argv", ["apportion", *command.split()])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        printed = capfd.readouterr()
+        assert stopped.value.code == code, printed
+        return printed.out + printed.err * bool(code)
+
+    return run

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pytest
 
 import apportion
 from apportion.metrics import catalogue
@@ -164,6 +165,12 @@ def with_nan(frame):
     return pa.table(
         {name: pa.array(frame[name].to_numpy()) if frame[name].dtype.kind == "f" else frame[name] for name in frame}
     )
+
+
+def needs(available, what):
+    """A fresh machine skips the test and says why. CI installs everything, and may skip nothing."""
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"It needs {what}.")
 
 
 def installed(program):

@@ -1,81 +1,15 @@
 import io
 import json
 import os
-import signal
 import subprocess
-import sys
+import zipfile
 
 import duckdb
 import pandas as pd
 import pytest
-from samples import assert_close, assert_same, build, duckdb_client, installed, long, sample
+from monitored import CONFIG, DAYS, set_up
+from samples import assert_close, build, duckdb_client, installed, long, sample
 from test_explain import BROKEN, REFERENCE
-
-from apportion.cli.app import main
-
-CONFIG = """
-data = "days/*.parquet"
-reference = "reference.parquet"
-output = "{output}"
-identifier_column_name = "id"
-timestamp_column_name = "ts"
-chunk_period = "D"
-segment_by = "group"
-
-[monitors.model]
-calculator = "PerformanceCalculator"
-problem_type = "classification_binary"
-y_true = "y"
-y_pred = "p"
-y_pred_proba = "s"
-metrics = ["roc_auc", "accuracy", {{ name = "cost", total = "5 * fp + fn" }}]
-thresholds = {{ accuracy = {{ lower = 0.1 }}, cost = {{ std_lower_multiplier = false }} }}
-include_instance_metrics = true
-
-[monitors.volume]
-calculator = "SummaryStatsRowCountCalculator"
-"""
-DAYS = sample(2, 1_800, 6)
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capfd):
-    """Runs a command in a fresh folder, and returns its output and error output together."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-
-    def run(command, code=0):
-        monkeypatch.setattr(sys, "argv", ["apportion", *command.split()])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        printed = capfd.readouterr()
-        assert stopped.value.code == code, printed
-        return printed.out + printed.err * bool(code)
-
-    return run
-
-
-def set_up(folder, output="results.duckdb", data=DAYS):
-    (folder / "days").mkdir(exist_ok=True)
-    if not (folder / "reference.parquet").exists():
-        sample(1, 1_800, 6).to_parquet(folder / "reference.parquet")
-    for day, rows in data.groupby(data["ts"].dt.day):
-        rows.to_parquet(folder / "days" / f"{day:02}.parquet")
-    (folder / "monitor.toml").write_text(CONFIG.format(output=output))
-
-
-def stored(path):
-    with duckdb.connect(path, read_only=True) if path.suffix else duckdb.connect() as connection:
-        tables = [
-            name if path.suffix else f"'{path / name}.parquet'"
-            for name in ("model_chunks", "model_instances", "volume_chunks")
-        ]
-        return [connection.sql(f"FROM {table} ORDER BY ALL").df() for table in tables]
-
-
-def assert_stores_agree(one, other):
-    for ours, theirs in zip(one, other, strict=True):
-        assert_same(ours, theirs)
 
 
 def test_metrics_guesses_the_problem_and_prints_each_format(cli):
@@ -147,108 +81,6 @@ def test_mistakes_in_the_file(old, new, message, cli, tmp_path):
     assert message in cli("run monitor.toml", 1)
 
 
-@pytest.mark.parametrize("output", ["results.duckdb", "results"])
-def test_since_gives_what_a_full_run_gives_and_twice_adds_nothing(output, cli, tmp_path):
-    day = DAYS["ts"].dt.day
-    set_up(tmp_path, output, DAYS.assign(y=DAYS["y"].where(day < 6))[day <= 6])
-    cli("run monitor.toml")
-    (state,) = tmp_path.glob("monitor-state/model.*")
-    fitted_at = state.stat().st_mtime_ns
-    set_up(tmp_path, output, DAYS[(day >= 6) & (day != 8)])
-    # Labels that no model has: a run that read this file would fail.
-    DAYS[day == 4].assign(y=5).to_parquet(tmp_path / "days" / "04.parquet")
-    cli("run monitor.toml --since 2024-03-06")
-    cli("run monitor.toml --since 2024-03-08")
-    nightly = stored(tmp_path / output)
-    assert state.stat().st_mtime_ns == fitted_at and len(nightly[1]) == (day != 8).sum()
-
-    set_up(tmp_path, "full-" + output, DAYS[day != 8])
-    for _ in range(2):
-        cli("run monitor.toml")
-        assert_stores_agree(nightly, stored(tmp_path / f"full-{output}"))
-
-
-@pytest.mark.parametrize("output", ["results.duckdb", "results"])
-def test_history_stays_and_indices_follow_from_the_store(output, cli, tmp_path):
-    day = DAYS["ts"].dt.day
-    for part in (DAYS[day > 6], DAYS[day <= 6]):
-        set_up(tmp_path, output, part)
-        cli("run monitor.toml")
-        for path in tmp_path.glob("days/*"):
-            path.unlink()
-    rows = stored(tmp_path / output)[1]
-    assert rows["chunk_index"].tolist() == (day - 4).tolist()
-
-
-def test_a_new_reference_or_setting_is_fitted_anew(cli, tmp_path):
-    set_up(tmp_path)
-    cli("run monitor.toml")
-    before = stored(tmp_path / "results.duckdb")[0]
-    sample(5, 1_800, 6).to_parquet("reference.parquet")
-    cli("run monitor.toml --since 2024-03-09")
-    after = stored(tmp_path / "results.duckdb")[0]
-    assert not set(before.query("metric == 'cost'")["upper_threshold"]) & set(after["upper_threshold"])
-    (tmp_path / "monitor.toml").write_text(CONFIG.format(output="results.duckdb").replace('"roc_auc"', '"f1"'))
-    cli("run monitor.toml")
-    assert (
-        "f1_contribution" in stored(tmp_path / "results.duckdb")[1]
-        and len(list(tmp_path.glob("monitor-state/model.*"))) == 1
-    )
-
-
-def test_tables_of_a_database_as_source_and_output(cli, tmp_path):
-    with duckdb.connect("results.duckdb") as connection:
-        connection.from_df(DAYS).create("scored")
-    text = (
-        CONFIG.format(output="results.duckdb")
-        .replace("days/*.parquet", "scored")
-        .replace("reference.parquet", "scored")
-    )
-    (tmp_path / "monitor.toml").write_text('database = "results.duckdb"\n' + text)
-    cli("run monitor.toml")
-    cli("run monitor.toml --since 2024-03-08")
-    assert len(stored(tmp_path / "results.duckdb")[1]) == len(DAYS)
-
-
-KILLED = """import os, signal, sys
-from apportion.cli import app
-from apportion.monitors import store
-stage = store.Store._stage
-def die_at_the_second_monitor(self, monitor, result):
-    if monitor == "volume":
-        os.kill(os.getpid(), signal.SIGKILL)
-    return stage(self, monitor, result)
-store.Store._stage = die_at_the_second_monitor
-sys.argv = ["apportion", "run", "monitor.toml", "--spill-folder", "."]
-app.main()"""
-
-
-@pytest.mark.parametrize("output", ["results.duckdb", "results"])
-def test_a_run_that_is_killed_part_way_leaves_the_earlier_results_whole(output, cli, tmp_path):
-    set_up(tmp_path, output)
-    cli("run monitor.toml")
-    before = stored(tmp_path / output)
-    set_up(tmp_path, output, sample(3, 2_400, 8))
-    assert subprocess.run([sys.executable, "-c", KILLED]).returncode == -signal.SIGKILL
-    assert_stores_agree(stored(tmp_path / output), before)
-    cli("run monitor.toml")
-    assert len(stored(tmp_path / output)[1]) == 2_400
-
-
-def test_a_locked_database_and_the_spill_folder(cli, tmp_path):
-    set_up(tmp_path)
-    cli("run monitor.toml")
-    before = stored(tmp_path / "results.duckdb")
-    (tmp_path / "spill").mkdir()
-    with duckdb.connect("results.duckdb", read_only=True):
-        done = subprocess.run(
-            [installed("apportion"), "run", "monitor.toml", "--spill-folder", "spill"], capture_output=True, text=True
-        )
-    assert done.returncode == 1 and "locked by another program" in done.stderr and "Traceback" not in done.stderr
-    assert_stores_agree(stored(tmp_path / "results.duckdb"), before)
-    assert not list((tmp_path / "spill").iterdir())
-
-
 def test_sql_and_macros_run_in_the_client(cli, tmp_path):
     set_up(tmp_path)
     query = cli("sql monitor.toml --monitor model --instances").strip().removesuffix(";")
@@ -273,9 +105,79 @@ def test_amounts_with_separators_are_not_taken_for_classes(cli, tmp_path):
     assert {row["value"] for row in rows} == {250}
 
 
-def test_an_ascii_terminal_gets_the_table_too(tmp_path):
+def test_pipes_get_utf8_under_a_windows_code_page(tmp_path):
     sample().assign(group="Zürich").to_csv(tmp_path / "a.csv", index=False)
     command = [installed("apportion"), "metrics", tmp_path / "a.csv", "--y-true", "y", "--y-pred", "p"]
-    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
     done = subprocess.run([*command, "--segment-by", "group"], capture_output=True, env=environment, check=True)
-    assert b"Z?rich" in done.stdout
+    assert "Zürich" in done.stdout.decode("utf-8")
+
+
+def test_escape_codes_in_the_data_are_printed_as_text(cli):
+    sample().assign(group="\x1b[2J[bold]").to_parquet("a.parquet")
+    printed = cli("metrics a.parquet --y-true y --y-pred p --segment-by group")
+    assert "\x1b" not in printed and "[2J[bold]" in printed
+    assert "\x1b" not in cli("metrics a.parquet --y-true group --y-score s", 1)
+
+
+def test_segments_that_differ_only_in_case_or_padding_are_kept_apart_with_a_notice():
+    data = sample().replace({"group": {"west": "East "}})
+    with pytest.warns(UserWarning, match="differ only in letter case or padding"):
+        assert long(build("rows", segment_by="group").calculate(data))["group"].nunique() == 2
+
+
+def test_a_score_that_no_row_has_is_an_error(cli, tmp_path):
+    set_up(tmp_path, data=DAYS.assign(s=float("nan")))
+    assert "No row has the inputs of 'roc_auc'" in cli("metrics days --y-true y --y-pred p --y-score s", 1)
+    assert "No row has the inputs of 'roc_auc'" in cli("run monitor.toml", 1)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("report monitor.toml -o results.duckdb", "where the results are stored"),
+        ("report monitor.toml -o monitor.toml", "is an input"),
+        ("report monitor.toml -o mine.csv", "apportion did not make it"),
+        ("metrics days/0*.parquet --y-true y --y-pred p -o days/04.parquet --force", "is an input"),
+        ("metrics days --y-true y --y-pred p -o days/04.parquet", "is an input"),
+        ("metrics days --y-true y --y-pred p --reference reference.parquet -o reference.parquet", "is an input"),
+        ("metrics days --y-true y --y-pred p -o mine.csv", "Use --force"),
+        ("metrics days --y-true y --y-pred p -o results.duckdb --format csv --force", "holds stored results"),
+        ("explain monitor.toml -o reference.parquet", "is an input"),
+        ("init reference.parquet -o reference.parquet --force", "is an input"),
+    ],
+)
+def test_no_command_overwrites_what_it_did_not_make(command, message, cli, tmp_path):
+    set_up(tmp_path)
+    duckdb.connect("results.duckdb").close()
+    (tmp_path / "mine.csv").write_text("a,b\n1,2\n")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    assert message in cli(command, 1)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+def test_our_own_files_are_written_again(cli, tmp_path):
+    set_up(tmp_path)
+    for name in ("out.csv", "out.json", "out.parquet") * 2:
+        cli(f"metrics days --y-true y --y-pred p --metric f1 -o {name}")
+    assert len(pd.read_csv("out.csv")) == 1
+
+
+def test_personal_data_stays_out_of_the_draft_the_state_and_the_report(cli, tmp_path):
+    for name, rows in (("reference", REFERENCE), ("data", BROKEN)):
+        numbers = pd.Series(range(len(rows)), index=rows.index)
+        rows = rows.rename(columns={"p": "y_pred"}).assign(id=numbers, phone=4_915_100_000 + 7 * numbers)
+        rows["contact"] = [f"person{at % 900}@example.org" for at in numbers]
+        rows["remark"] = [f"Caller number {at} said a secret thing" for at in numbers]
+        rows.to_parquet(f"{name}.parquet")
+    printed = cli("init data.parquet --reference reference.parquet")
+    assert all(name in printed for name in ("phone", "contact", "remark"))
+    printed = cli("run monitor.toml") + cli("explain monitor.toml --metric accuracy") + cli("report monitor.toml")
+    written = [(tmp_path / "report.html").read_bytes(), printed.encode()]
+    for state in tmp_path.glob("monitor-state/*.apportion"):
+        with zipfile.ZipFile(state) as archive:
+            written += [archive.read(name) for name in archive.namelist()]
+    assert not [secret for secret in (b"@example.org", b"secret thing", b"4915100") for one in written if secret in one]
+    cli("report monitor.toml --show-columns contact")
+    page = (tmp_path / "report.html").read_bytes()
+    assert b"@example.org" in page and b"secret thing" not in page

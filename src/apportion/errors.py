@@ -1,6 +1,7 @@
 """Everything that apportion raises on purpose."""
 
 import difflib
+import re
 from collections.abc import Collection, Iterable
 from itertools import islice
 
@@ -31,6 +32,11 @@ class StorageError(ApportionError):
 
 class UndefinedMetricWarning(UserWarning):
     """Some chunks have no value for some metrics; the result's `note` says why."""
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Text in which a terminal's escape codes take no effect."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: match[0] if match[0] in keep else " ", text)
 
 
 def listing(values: Collection[object], most: int = 12) -> str:

@@ -12,7 +12,7 @@ from apportion.baseline.thresholds import ConstantThreshold, Threshold
 from apportion.database.templates import list_literal, literal, render
 from apportion.engine.layout import Layout
 from apportion.engine.rows import Rows
-from apportion.errors import UndefinedMetricWarning
+from apportion.errors import UndefinedMetricWarning, listing
 from apportion.metrics.components import Component
 
 
@@ -75,12 +75,27 @@ def judge(
     if not layout.counts_empty_periods:
         facts.pop("had_empty_periods", None)
     carried = [name for name in ("degrees", "histogram") if layout.findings and name in layout.findings.columns]
+    carried += layout.carried
     context = {"facts": facts, "baseline": joined, "period": period, "shown": shown, "carried": carried}
     is_estimate = any(component.realized for component in components)
     return render("judge", rows=rows, measured=measured, is_estimate=is_estimate, **context)
 
 
+def _warn_of_lookalikes(table: pa.Table, stacklevel: int) -> None:
+    spellings: dict[tuple[str, ...], list[str]] = {}
+    for key in table["segment_key"].unique().to_pylist():
+        parts = key.split("\x1f")
+        spellings.setdefault(tuple(part.strip(" \t\xa0").casefold() for part in parts), []).append(", ".join(parts))
+    if alike := next((found for found in spellings.values() if len(found) > 1), None):
+        warnings.warn(
+            f"The segments {listing(alike)} differ only in letter case or padding, and are kept apart. "
+            "If they are one, give them one spelling in the data.",
+            stacklevel=stacklevel + 1,
+        )
+
+
 def warn_of_undefined(table: pa.Table, stacklevel: int) -> None:
+    _warn_of_lookalikes(table, stacklevel)
     if not table["value"].null_count:
         return
     undefined = table.filter(table["value"].is_null())

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import dataclasses
 import io
 import os
 import re
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from apportion.errors import ApportionError, UndefinedMetricWarning, require
+from apportion.errors import ApportionError, UndefinedMetricWarning, printable, require
 
 if TYPE_CHECKING:
     from apportion.monitors.monitoring import Monitoring
@@ -50,6 +51,10 @@ ConfigFile = Annotated[Path, Argument(help="A monitor.toml.", metavar="CONFIG")]
 MonitorName = Annotated[Text, Option("--monitor", help="Only this monitor.")]
 FormatOption = Annotated[Format | None, Option("--format", help="By default a table, or what --output's ending says.")]
 Output = Annotated[Path | None, Option("--output", "-o", help="Write to this file.")]
+Force = Annotated[bool, Option("--force", help="Overwrite a file that apportion did not make, unless it is an input.")]
+ShowColumns = Annotated[
+    list[str] | None, Option(help="More columns to show of the worst rows, with commas, or `all`.", metavar="NAMES")
+]
 FailOnAlert = Annotated[bool, Option("--fail-on-alert", help="Exit with 3 if an analysis chunk alerts.")]
 MemoryLimit = Annotated[Text, Option(help="DuckDB's memory limit, such as 2GB. Larger jobs spill to disk.")]
 Threads = Annotated[int | None, Option(min=1, help="By default, all cores.")]
@@ -60,14 +65,23 @@ DecimalSeparator = Annotated[Text, Option(help="A point or a comma, where 1,234 
 TimestampFormat = Annotated[Text, Option(help="Such as '%d/%m/%Y', where 01/02/2024 could be either.")]
 
 
+def _tell(message: str) -> None:
+    typer.echo(printable(message, keep="\n"), err=True)
+
+
 def _monitoring(
-    config: Path, memory_limit: Text, threads: int | None, spill_folder: Path | None, writing: bool = False
+    config: Path, memory_limit: Text, threads: int | None, spill_folder: Path | None, **overrides: Any
 ) -> "Monitoring":
     from apportion.monitors.config import read_config
     from apportion.monitors.monitoring import Monitoring
 
     resources = {"memory_limit": memory_limit, "threads": threads, "spill_folder": spill_folder}
-    return Monitoring(read_config(config), resources, writing=writing)
+    given = {key: value for key, value in overrides.items() if value is not None}
+    return Monitoring(dataclasses.replace(read_config(config), **given), resources, _tell)
+
+
+def _shown(names: list[str] | None) -> list[str] | bool | None:
+    return True if names == ["all"] else names and [name for one in names for name in one.split(",")]
 
 
 def _file_format(format: Format | None, output: Path | None) -> Format | None:
@@ -82,11 +96,11 @@ def _file_format(format: Format | None, output: Path | None) -> Format | None:
     return chosen
 
 
-def _require_new(output: Path | None, inputs: list[Any]) -> None:
-    require(
-        output is None or all(Path(path).resolve() != output.resolve() for path in inputs if path),
-        f"--output would overwrite {output}, which is an input. Name another file.",
-    )
+def _require_replaceable(output: Path | None, inputs: list[Any], force: bool) -> None:
+    from apportion.overwriting import is_exported_table, require_replaceable
+
+    if output is not None:
+        require_replaceable(output, inputs, None if force else is_exported_table, "Use --force")
 
 
 @app.command(
@@ -123,6 +137,7 @@ def metrics(
     reference: Annotated[Text, Option(help="Data from when the model did well, for thresholds and alerts.")] = None,
     format: FormatOption = None,
     output: Output = None,
+    force: Force = False,
     fail_on_alert: FailOnAlert = False,
     encoding: Encoding = None,
     delimiter: Delimiter = None,
@@ -137,9 +152,10 @@ def metrics(
     from apportion.cli.quick import quick_calculator
     from apportion.database.progress import progress
     from apportion.database.session import connect
+    from apportion.monitors.guards import require_inputs
 
     file_format = _file_format(format, output)
-    _require_new(output, [*files, reference])
+    _require_replaceable(output, [*files, reference], force)
     require(reference or not fail_on_alert, "--fail-on-alert needs --reference, which the thresholds come from.")
     reading = {
         "encoding": encoding,
@@ -167,6 +183,7 @@ def metrics(
             sample_weight=sample_weight,
         )
         result = (calculator.fit(reference) if reference else calculator).calculate(files)
+    require_inputs(result, labels_too=True)
     if file_format:
         display.export(result.to_arrow(), file_format, output)
     else:
@@ -192,13 +209,16 @@ def init(
     from apportion.source.options import ReadOptions
 
     require(force or not output.exists(), f"{output} exists. Name another file with --output, or use --force.")
+    _require_replaceable(output, [file, reference], force)
     reading: dict[str, Any] = {"encoding": encoding, "delimiter": delimiter, "decimal_separator": decimal_separator}
     data, earlier = (
         path and (path if os.path.isabs(path) else os.path.relpath(path, output.parent)) for path in (file, reference)
     )
-    text = draft(Survey.of([file], ReadOptions(**reading), None), str(data), earlier, reading)
+    text, notes = draft(Survey.of([file], ReadOptions(**reading), None), str(data), earlier, reading)
     with replacing(output) as written:
         written.write_text(text, encoding="utf-8")
+    for note in notes:
+        typer.echo(printable(note))
     typer.echo(f"Wrote {output}. Check its guesses, then: apportion run {output}")
 
 
@@ -209,6 +229,12 @@ def run(
         datetime | None, Option(metavar="DATE", help="Recompute only the chunks from this date on.")
     ] = None,
     monitor: MonitorName = None,
+    replace: Annotated[
+        bool, Option("--replace", help="Replace stored chunks even where the data has fewer rows than they do.")
+    ] = False,
+    wait: Annotated[
+        float | None, Option(min=0, metavar="SECONDS", help="How long to wait for a locked store. By default 60.")
+    ] = None,
     fail_on_alert: FailOnAlert = False,
     format: Annotated[
         Format | None, Option("--format", help="Print this run's chunks so, in place of its alerts.")
@@ -219,16 +245,22 @@ def run(
 ) -> None:
     """Run the monitors, store their results and print the alerts."""
     from apportion.cli import display
+    from apportion.monitors import nightly
 
-    monitoring = _monitoring(config, memory_limit, threads, spill_folder, writing=True)
-    results = monitoring.run(since, monitor)
+    monitoring = _monitoring(config, memory_limit, threads, spill_folder, wait=wait)
+    night = nightly.run(monitoring, since, monitor, replace=replace)
     monitoring.connection.close()
-    if file_format := _file_format(format, None):
-        display.export(display.stacked(results), file_format, None)
-    else:
-        display.print_alerts(results)
+    file_format = _file_format(format, None)
+    if night.results and file_format:
+        display.export(display.stacked(night.results), file_format, None)
+    elif night.results:
+        display.print_alerts(night.results)
         display.say(f"Results are in {monitoring.config.output}")
-    raise typer.Exit(ALERT if fail_on_alert and display.count_alerts(results) else 0)
+    for line in display.kept_lines(night.kept):
+        (_tell if file_format else display.say)(line)
+    for error in night.errors:
+        _tell(f"Error: {error}")
+    raise typer.Exit(ERROR if night.errors else ALERT if fail_on_alert and display.count_alerts(night.results) else 0)
 
 
 @app.command(epilog="Example: apportion sql monitor.toml --monitor performance > performance.sql")
@@ -262,8 +294,10 @@ def explain(
     chunk: Annotated[list[str] | None, Option(help="A chunk's key or index. By default the alerting ones.")] = None,
     monitor: MonitorName = None,
     rows: Annotated[int, Option(min=0, help="How many of the worst rows to print.")] = 10,
+    show_columns: ShowColumns = None,
     format: FormatOption = None,
     output: Output = None,
+    force: Force = False,
     memory_limit: MemoryLimit = None,
     threads: Threads = None,
     spill_folder: SpillFolder = None,
@@ -271,21 +305,31 @@ def explain(
     """Find the slices and the rows behind an alert."""
     from apportion.cli.explaining import explain_alert
 
-    monitoring = _monitoring(config, memory_limit, threads, spill_folder)
-    columns = [name for one in by or () for name in one.split(",")] or monitoring.config.explain_by
-    explain_alert(monitoring.results(monitor), metric, columns, chunk, rows, _file_format(format, output), output)
+    monitoring = _monitoring(config, memory_limit, threads, spill_folder, show_columns=_shown(show_columns))
+    settings, file_format = monitoring.config, _file_format(format, output)
+    _require_replaceable(output, [config, *settings.sources], force)
+    columns = [name for one in by or () for name in one.split(",")] or settings.explain_by
+    explain_alert(monitoring.results(monitor), metric, columns, chunk, rows, file_format, output, settings.show_columns)
 
 
 @app.command(epilog="Example: apportion report monitor.toml --output report.html")
 def report(
     config: ConfigFile,
     output: Annotated[Path, Option("--output", "-o", help="The file to write.")] = Path("report.html"),
+    show_columns: ShowColumns = None,
     memory_limit: MemoryLimit = None,
     threads: Threads = None,
     spill_folder: SpillFolder = None,
 ) -> None:
     """Write one HTML file: what alerted, why, and every metric."""
-    monitoring = _monitoring(config, memory_limit, threads, spill_folder)
+    from apportion.overwriting import is_report, require_replaceable
+
+    monitoring = _monitoring(config, memory_limit, threads, spill_folder, show_columns=_shown(show_columns))
+    settings = monitoring.config
+    require(
+        output.resolve() != settings.output.resolve(), f"{output} is where the results are stored. Name another file."
+    )
+    require_replaceable(output, [config, *settings.sources], is_report)
     monitoring.report(monitoring.results(), output)
     typer.echo(f"Wrote {output}")
 
@@ -296,10 +340,11 @@ def demo(folder: Annotated[Path, Argument(help="Where its files go.")] = Path("a
     from apportion.cli import display
     from apportion.cli.demo import write_demo
     from apportion.cli.explaining import explain_alert
+    from apportion.monitors import nightly
 
-    monitoring = _monitoring(write_demo(folder), None, None, None, writing=True)
+    monitoring = _monitoring(write_demo(folder), None, None, None)
     display.say(f"A made-up loan model, week by week. Its data and monitor.toml are in {folder}.", "bold")
-    results = monitoring.run(None)
+    results = nightly.run(monitoring).results
     display.print_chunks(results["performance"])
     typer.echo()
     display.print_alerts(results)
@@ -328,17 +373,16 @@ def _as_options(message: str) -> str:
 def main() -> None:
     # A scheduler's SIGTERM then unwinds like Ctrl-C, and drafts and spill files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A terminal shows what it can; files and pipes get UTF-8.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
     with warnings.catch_warnings():
-        warnings.simplefilter("always", UndefinedMetricWarning)
-        warnings.showwarning = lambda message, *_, **__: typer.echo(
-            f"Warning: {str(message).split(' The note')[0]}", err=True
-        )
+        warnings.filterwarnings("always", category=UndefinedMetricWarning)
+        warnings.showwarning = lambda message, *_, **__: _tell(f"Warning: {str(message).split(' The note')[0]}")
         try:
             app()
         except (ApportionError, OSError) as error:
-            typer.echo(f"Error: {_as_options(str(error))}", err=True)
+            _tell(f"Error: {_as_options(str(error))}")
             sys.exit(ERROR)
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)

@@ -78,14 +78,13 @@ def make_loans() -> tuple[pa.Table, pa.Table]:
 
 def write_demo(folder: Path) -> Path:
     config = folder / "monitor.toml"
-    ours = (
-        not folder.exists()
-        or not any(folder.iterdir())
-        or (config.exists() and config.read_text("utf-8").startswith(_MARK))
-    )
-    require(ours, f"{folder} holds other files, which the demo might overwrite. Name a new folder.")
+    data = [folder / f"{name}.parquet" for name in ("reference", "predictions")]
+    untouched = config.is_file() and config.read_bytes().splitlines() == MONITOR.encode().splitlines()
+    untouched &= all(b"apportion" in (pq.read_schema(path).metadata or {}) for path in data if path.exists())
+    ours = untouched or not folder.exists() or not any(folder.iterdir())
+    require(ours, f"{folder} holds other files or changes of yours, which the demo might overwrite. Name a new folder.")
     folder.mkdir(parents=True, exist_ok=True)
     config.write_text(MONITOR, encoding="utf-8")
-    for table, name in zip(make_loans(), ("reference", "predictions"), strict=True):
-        pq.write_table(table, folder / f"{name}.parquet")
+    for table, path in zip(make_loans(), data, strict=True):
+        pq.write_table(table.replace_schema_metadata({"apportion": "demo"}), path)
     return config

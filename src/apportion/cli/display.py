@@ -1,6 +1,5 @@
 """Tables for a terminal, and files for other programs."""
 
-import re
 import shutil
 import sys
 import tempfile
@@ -16,17 +15,18 @@ from rich.text import Text
 
 from apportion.database.output import replacing
 from apportion.database.session import Session
-from apportion.errors import require
+from apportion.errors import printable, require
+from apportion.monitors.store.merging import Kept
 from apportion.results.explanation import Explanation
 from apportion.results.result import Result
 from apportion.results.summary import all_series, allowed, cell, number, plural
 
-_MOST_ALERTS = 30
+_MOST_ALERTS, _MOST_KEPT = 30, 12
 
 
 def _text(value: object, style: str = "") -> Text:
     """Neither Rich's markup nor a terminal's escape codes in a user's text take effect."""
-    return value if isinstance(value, Text) else Text(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(value)), style=style)
+    return value if isinstance(value, Text) else Text(printable(str(value)), style=style)
 
 
 def say(message: str, style: str = "") -> None:
@@ -89,6 +89,18 @@ def print_alerts(results: Mapping[str, Result]) -> None:
         f"{plural(count_alerts(results), 'alert')}."
         + f" Without a reference, {', '.join(unfitted)} learned no thresholds." * bool(unfitted)
     )
+
+
+def kept_lines(kept: Sequence[Kept]) -> list[str]:
+    """Monitors that kept a chunk for the same reason share a line."""
+    monitors: dict[tuple[str, str], list[str]] = {}
+    for one in kept:
+        monitors.setdefault((one.chunk_key, one.reason), []).append(one.monitor)
+    lines = [f"Kept {key} in {', '.join(dict.fromkeys(names))}: {why}." for (key, why), names in monitors.items()]
+    if len(lines) > _MOST_KEPT:
+        lines[_MOST_KEPT:] = [f"And {len(lines) - _MOST_KEPT:,} more, which the table apportion_runs lists."]
+    advice = "Give `data` all the rows of those chunks, or use --replace if the smaller data is the truth."
+    return [*lines, advice] if lines else []
 
 
 def print_explanation(explanation: Explanation) -> None:

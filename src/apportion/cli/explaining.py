@@ -9,8 +9,10 @@ from apportion.cli import display
 from apportion.database.progress import progress
 from apportion.errors import choose, require
 from apportion.results.explain import is_explainable
+from apportion.results.privacy import shown_columns
 from apportion.results.result import Result
 from apportion.results.summary import all_series
+from apportion.results.worst import worst_rows
 
 
 def explain_alert(
@@ -21,6 +23,7 @@ def explain_alert(
     rows: int,
     format: str | None,
     output: Path | None,
+    show_columns: list[str] | bool = False,
 ) -> None:
     everything = [(name, series) for name, result in results.items() for series in all_series(result)]
     if metric is not None:
@@ -44,4 +47,5 @@ def explain_alert(
     if rows and explanation.chunks:
         display.say("")
         display.say("The rows that hurt most", "bold")
-        display.print_rows(result.worst_rows(component.label, rows, chosen or "alerts"))
+        shown = shown_columns(results.values(), by, show_columns)
+        display.print_rows(worst_rows(result, component, rows, chosen or "alerts", None, shown))

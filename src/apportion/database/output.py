@@ -9,6 +9,14 @@ from pathlib import Path
 from apportion.errors import InvalidDataError, StorageError, require
 
 
+def flush(draft: Path, like: Path | None = None) -> None:
+    """Put a file on the disk, with the permissions of the one that it will replace."""
+    with draft.open("r+b") as file:
+        os.fsync(file.fileno())
+    if like and like.is_file():
+        draft.chmod(like.stat().st_mode)
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path, and move it over `path` only if the block ends well."""
@@ -18,10 +26,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix=".apportion-", dir=target.parent) as folder:
             draft = Path(folder) / target.name
             yield draft
-            with draft.open("r+b") as file:
-                os.fsync(file.fileno())
-            if target.is_file():
-                draft.chmod(target.stat().st_mode)
+            flush(draft, like=target)
             draft.replace(target)
     except (OSError, InvalidDataError) as error:
         cause = getattr(error, "strerror", None) or error

@@ -41,6 +41,8 @@ class Layout:
     """NULL where the target is missing."""
     findings: Findings | None = None
     counts_empty_periods: bool = False
+    carried: list[str] = field(default_factory=list)
+    """Columns of the reduced chunks that go into the long table as they are."""
     batches: Sequence["Layout"] = ()
     """Runs of the components, each with its own columns, to be measured in turn so that memory stays bounded."""
 

@@ -36,6 +36,13 @@ class Request:
     identifier: str | None = None
     since: datetime.datetime | None = None
     reading: Mapping[str, Any] = field(default_factory=dict)
+    spans: bool = False
+    """Find each chunk's first and last time, by which the store tells whether new data covers it."""
+
+
+def columns_named(calculator: "Calculator", request: Request) -> list[str]:
+    named = [calculator.timestamp_column, calculator.weight_column, request.identifier, *calculator.segments]
+    return [name for name in (*named, *calculator.columns_read()) if name is not None]
 
 
 class Run:
@@ -99,8 +106,7 @@ class Run:
 
     def _open(self) -> Source:
         calculator, request = self.calculator, self.request
-        named = [calculator.timestamp_column, calculator.weight_column, request.identifier, *calculator.segments]
-        wanted = [name for name in (*named, *calculator.columns_read(), *(self._also or ())) if name is not None]
+        wanted = [*columns_named(calculator, request), *(self._also or ())]
         source = self._source(request.data, wanted, everything=self._also is None)
         if request.since and (name := calculator.timestamp_column):
             where = at_or_after(source, name, read_timestamps(source, name), request.since)
@@ -125,7 +131,7 @@ class Run:
         """The times that each chunk must find among its rows."""
         if self.timestamps is None:
             return []
-        if not isinstance(self.calculator.chunks, PeriodBasedChunker):
+        if self.request.spans or not isinstance(self.calculator.chunks, PeriodBasedChunker):
             return ["first_ts", "last_ts"]
         # Once the usual coverage is learned, only the last period's matters, and statistics may tell it.
         return [] if self.fitted and self.timestamps.last else ["last_ts"]
@@ -191,6 +197,7 @@ class Run:
         if name := calculator.timestamp_column:
             self.timestamps = read_timestamps(source, name)
             columns["ts"] = self.timestamps.sql
+            layout.carried = self.stamps if self.request.spans else []
         segments = []
         for index, segment in enumerate(source.natural(name, verbatim=True) for name in calculator.segments):
             columns[f"segment_{index}"] = segment.sql

@@ -1,7 +1,6 @@
 """Reads monitor.toml."""
 
 import dataclasses
-import hashlib
 import json
 import re
 import tomllib
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from apportion.arguments import as_names
 from apportion.baseline.thresholds import ConstantThreshold, StandardDeviationThreshold, Threshold
 from apportion.calculators.base import Calculator
 from apportion.chunks import CountBasedChunker, SizeBasedChunker
@@ -25,6 +25,8 @@ _FILE_KEYS = (
     "state",
     "database",
     "explain_by",
+    "show_columns",
+    "wait",
     "title",
     "memory_limit",
     "threads",
@@ -94,6 +96,21 @@ class Monitor:
     identifier_column_name: str | None = None
     include_instance_metrics: Any = False
 
+    @property
+    def sources(self) -> list[str]:
+        given = (getattr(self, key) or [] for key in _SOURCES)
+        return [name for names in given for name in ([names] if isinstance(names, str) else names)]
+
+    @property
+    def settings(self) -> str:
+        """All that the stored results depend on, but for the data."""
+        call = {
+            key: value
+            for key in ("identifier_column_name", "include_instance_metrics")
+            if (value := getattr(self, key))
+        }
+        return json.dumps(self.options | call, sort_keys=True, default=str)
+
     def calculator(self, connection: Connection | None) -> Calculator:
         try:
             return self.kind(**_converted(self.options), connection=connection)
@@ -102,21 +119,24 @@ class Monitor:
             message = re.sub(r"^.*__init__\(\) missing.*?: ", "It needs the keys ", str(error))
             raise InvalidArgumentsError(f"In [monitors.{self.name}]: {message}") from None
 
-    def digest(self, *more: object) -> str:
-        """Changes with any setting that the stored results depend on."""
-        settings = [self.kind.__name__, self.options, self.identifier_column_name, self.include_instance_metrics, *more]
-        return hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()[:16]
-
 
 @dataclass(frozen=True)
 class Config:
+    path: Path
     monitors: list[Monitor]
     output: Path
     state: Path
     database: Path | None
     explain_by: list[str] | None
+    show_columns: list[str] | bool
     title: str
+    wait: float
     resources: dict[str, Any]
+
+    @property
+    def sources(self) -> list[str]:
+        """Every path, glob and table that a monitor reads."""
+        return list(dict.fromkeys(name for monitor in self.monitors for name in monitor.sources))
 
     def chosen(self, name: str | None) -> list[Monitor]:
         if name is not None:
@@ -207,12 +227,17 @@ def read_config(path: Path) -> Config:
         for key in ("output", "state", "database", "spill_folder")
         if key in table
     }
+    wait, shown = table.get("wait", 60), table.get("show_columns")
+    require(type(wait) in (int, float) and wait >= 0, f"wait in {path.name} must be a number of seconds.")
     return Config(
+        path,
         monitors,
         output=paths.get("output", folder / f"{path.stem}-results.duckdb"),
         state=paths.get("state", folder / f"{path.stem}-state"),
         database=paths.get("database"),
-        explain_by=table.get("explain_by"),
+        explain_by=as_names(table.get("explain_by"), "explain_by") or None,
+        show_columns=shown if isinstance(shown, bool) else as_names(shown, "show_columns"),
+        wait=wait,
         title=table.get("title", "Model report"),
         resources={
             "memory_limit": table.get("memory_limit"),

@@ -10,6 +10,7 @@ from apportion.calculators.classifiers import BINARY, MULTICLASS, REGRESSION
 from apportion.database.session import Connection, Session
 from apportion.errors import InvalidDataError
 from apportion.source.columns import Source
+from apportion.source.identifying import identifying_columns
 from apportion.source.labels import Labels
 from apportion.source.opening import Opener
 from apportion.source.options import ReadOptions
@@ -85,8 +86,8 @@ def _line(key: str, value: Any, comment: str = "", example: Any = "...") -> str:
     return f"{setting}  # {comment}" if comment else setting
 
 
-def draft(survey: Survey, data: str, reference: str | None, reading: dict[str, Any]) -> str:
-    """A commented monitor.toml that runs as it stands."""
+def draft(survey: Survey, data: str, reference: str | None, reading: dict[str, Any]) -> tuple[str, list[str]]:
+    """A commented monitor.toml that runs as it stands, and what its reader should know."""
     source = survey.source
     role = {name: next(iter(survey.candidates(name)), None) for name in _NAMES}
     truth, predicted = role["y_true"], role["y_pred"]
@@ -105,6 +106,9 @@ def draft(survey: Survey, data: str, reference: str | None, reading: dict[str, A
         for name in source.names
         if name not in spent and not re.search(r"\[|STRUCT|MAP|TIMESTAMP|DATE|BLOB", source.table.types[name])
     ]
+    left_out = identifying_columns(source, features)
+    features = [name for name in features if name not in left_out]
+    notes = [f"Left out {name}, which looks like {what}." for name, what in left_out.items()]
     lines = [
         "# Drafted by `apportion init` from the columns' names: check each guess, then `apportion run` this file.",
         "# Keys above the first section apply to every monitor that takes them. Paths are relative to this file.",
@@ -163,12 +167,12 @@ def draft(survey: Survey, data: str, reference: str | None, reading: dict[str, A
             "Performance before the labels arrive. It needs a reference.",
             [_line("calculator", "CBPE"), *model],
         )
-    watched = _line("column_names", features or source.names)
-    section("missing", True, "Missing values.", [_line("calculator", "MissingValuesCalculator"), watched])
+    watched = _line("column_names", features, example=["..."])
+    section("missing", features, "Missing values.", [_line("calculator", "MissingValuesCalculator"), watched])
     section(
         "drift",
-        reference,
+        reference and features,
         "Drift in each column. It needs a reference.",
         [_line("calculator", "UnivariateDriftCalculator"), watched],
     )
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines) + "\n", notes

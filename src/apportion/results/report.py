@@ -9,13 +9,16 @@ from typing import Any
 
 import jinja2
 
+from apportion.arguments import Names
 from apportion.database.output import replacing
 from apportion.errors import InvalidArgumentsError
+from apportion.overwriting import is_report, require_replaceable
 from apportion.results.explain import is_explainable
 from apportion.results.explanation import Explanation
+from apportion.results.privacy import shown_columns, slicing_columns
 from apportion.results.result import Result, as_result
 from apportion.results.summary import Series, all_series, allowed, cell, number, plural
-from apportion.results.worst import has_effects
+from apportion.results.worst import has_effects, worst_rows
 from apportion.source.opening import Data
 
 _MOST_ALERTS, _MOST_CAUSES, _CAUSES_A_MONITOR, _MOST_FIGURES = 100, 6, 2, 60
@@ -42,15 +45,21 @@ def write_report(
     *,
     by: Sequence[str] | None = None,
     reference: Data = None,
+    show_columns: Names | bool = False,
     title: str = "Model report",
 ) -> None:
-    """Write a report of one result, or of several by name. `by` and `reference` are as for `Result.explain`."""
+    """Write a report of one result, or of several by name. `by` and `reference` are as for `Result.explain`.
+
+    It shows only the columns that the results or `by` name. `show_columns` names more, and True is all of them.
+    """
     from plotly.offline import get_plotlyjs
 
     from apportion.results import plots
 
     given = results if isinstance(results, Mapping) else {type(as_result(results).calculator).__name__: results}
     named = {name: as_result(result) for name, result in given.items()}
+    require_replaceable(path, [], is_report)
+    shown = shown_columns(named.values(), by, show_columns)
     series = {name: all_series(result) for name, result in named.items()}
     figures: list[Any] = []
 
@@ -67,16 +76,16 @@ def write_report(
         causes.append(cause := _Cause(name, one, [add(plots.plot_series([one], result.calculator.is_estimator))]))
         if "histogram" in result.table.column_names:
             cause.figures.append(add(result.filter(column_names=component.column).plot(kind="distribution")))
-        if is_explainable(component) and (reference is not None or result.calculator.reference):
+        columns = by or (None if shown is None else slicing_columns(result, named.values()))
+        if columns != [] and is_explainable(component) and (reference is not None or result.calculator.reference):
             try:
-                cause.explanation = result.explain(component.label, by, segment=segment, reference=reference)
+                cause.explanation = result.explain(component.label, columns, segment=segment, reference=reference)
             except InvalidArgumentsError:
                 if by:  # Without `by`, data that has no other columns simply has no slices.
                     raise
         if has_effects(component):
-            cause.worst = result.worst_rows(component.label, _WORST_ROWS, "alerts", segment=segment).iloc[
-                :, :_WORST_COLUMNS
-            ]
+            worst = worst_rows(result, component, _WORST_ROWS, "alerts", segment, shown)
+            cause.worst = worst.iloc[:, :_WORST_COLUMNS]
 
     sections = [
         {

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections import defaultdict
+from collections.abc import Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from apportion.database.templates import render
 from apportion.engine.measuring import prepare
-from apportion.engine.run import Run
+from apportion.engine.run import Run, columns_named
 from apportion.errors import InvalidDataError, require
 from apportion.metrics.components import Component
 from apportion.metrics.sums import Sums
@@ -18,6 +19,7 @@ from apportion.results.names import beside
 from apportion.results.rereading import as_table, chosen_rows, narrowed_layout, verified, within
 from apportion.results.summary import Row
 from apportion.source.columns import Source
+from apportion.source.table import narrow
 
 if TYPE_CHECKING:
     from apportion.results.result import Chunks, Result
@@ -51,13 +53,16 @@ def _shown(source: Source, name: str, verbatim: bool) -> str:
     return source.raw(name).sql
 
 
-def worst_rows(result: "Result", component: Component, n: int, chunk: "Chunks", segment: Any) -> Any:
+def worst_rows(
+    result: "Result", component: Component, n: int, chunk: "Chunks", segment: Any, shown: Sequence[str] | None = None
+) -> Any:
+    """With those of the columns `shown` that the data has, or with all."""
     require(has_effects(component), f"{component.metric} has no worst rows: no row has an effect of its own on it.")
     require(isinstance(n, Integral) and n >= 1, f"n must be a whole number of at least 1, not {n!r}.")
     chosen = chosen_rows(result, component, chunk, segment)
     require(chosen, f"No chunk alerts for {component.label}. Name chunks with chunk=, or leave it out for all.")
     calculator, identifier = result.calculator, result.request.identifier
-    with Run(calculator, result.request, also=None, again=True) as run:
+    with Run(calculator, result.request, also=shown, again=True) as run:
         layout = narrowed_layout(run, component)
         rows = calculator.score(run, within(run.rows(layout, numbered=True), chosen), layout)
         measurement = verified(prepare(run, rows, layout, layout.components, influence=True), chosen, keep_rows=True)
@@ -66,10 +71,11 @@ def worst_rows(result: "Result", component: Component, n: int, chunk: "Chunks", 
         worst = session.arrow(
             measurement.by_row("instances.worst", layout.components, signs=session.register(signs), n=n)
         )
-        columns = [_shown(source, name, name in (identifier, *calculator.segments)) for name in source.names]
+        names = narrow(source.names, None if shown is None else [*columns_named(calculator, result.request), *shown])
+        columns = [_shown(source, name, name in (identifier, *calculator.segments)) for name in names]
         context = {"position": source.position, "columns": columns, "positions": run.session.register(worst)}
         theirs = run.session.arrow(render("instances.at_positions", table=source.table.sql, **context))
 
     theirs = theirs.take(np.argsort(theirs[0].to_numpy())[np.argsort(np.argsort(worst["position"].to_numpy()))])
     ours = ["row_index", "chunk_key", "chunk_index", component.contribution_column, "effect"]
-    return pa.table([*worst.columns, *theirs.columns[1:]], names=[*ours, *beside(ours, source.names)]).to_pandas()
+    return pa.table([*worst.columns, *theirs.columns[1:]], names=[*ours, *beside(ours, names)]).to_pandas()

@@ -1,0 +1,1 @@
+"""Where `apportion run` keeps results. docs/store.md has the format."""

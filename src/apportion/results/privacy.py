@@ -1,0 +1,29 @@
+"""Which columns a report or a command shows: those that the user named or monitors, and others only on request."""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from apportion.arguments import Names, as_names
+from apportion.engine.run import columns_named
+
+if TYPE_CHECKING:
+    from apportion.results.result import Result
+
+
+def shown_columns(results: Collection["Result"], by: Names | None, more: Names | bool) -> list[str] | None:
+    """None is all of them."""
+    if more is True:
+        return None
+    named = [name for result in results for name in columns_named(result.calculator, result.request)]
+    return list(dict.fromkeys([*named, *as_names(by, "by"), *as_names(more or None, "show_columns")]))
+
+
+def slicing_columns(result: "Result", results: Collection["Result"]) -> list[str]:
+    """The features and segments that are monitored in the same data, for `explain` to search."""
+    data = result.request.data
+    alike = [one.calculator for one in results if one.request.data is data or str(one.request.data) == str(data)]
+    named = [name for one in alike for name in (*one.segments, *getattr(one, "columns", getattr(one, "features", ())))]
+    calculator = result.calculator
+    spent = {*calculator.target_columns(), calculator.timestamp_column, result.request.identifier}
+    spent |= set() if hasattr(calculator, "treat_as_categorical") else set(calculator.columns_read())
+    return [name for name in dict.fromkeys(named) if name not in spent]
