@@ -1,6 +1,7 @@
 """Chooses, tunes and fits the tree models of DLE and the domain classifier."""
 
 import contextlib
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -65,7 +66,7 @@ class ModelOptions:
         else:
             estimator = clone(self.model, safe=False)
         with _blamed(estimator):
-            return seeded(estimator.set_params(**given) if given else estimator)
+            return seeded(estimator.set_params(**copy.deepcopy(given)) if given else estimator)
 
     def tuned(self, estimator: Any, features: np.ndarray, target: np.ndarray, scoring: str) -> Any:
         """The estimator with the best of a few random settings, tried on a bounded sample."""

@@ -19,6 +19,9 @@ _GLOBAL_GENERATORS = threading.RLock()
 def seeded(estimator: Any) -> Any:
     """The estimator, with every `random_state` that was left open set, in its parts too."""
     parameters = estimator.get_params() if hasattr(estimator, "get_params") else {}
+    for part in parameters.values():  # A splitter has no parameters of its own to set.
+        if hasattr(part, "get_n_splits") and getattr(part, "random_state", SEED) is None:
+            part.random_state = SEED if getattr(part, "shuffle", True) else None
     seeds = {name: SEED for name, value in parameters.items() if name.endswith("random_state") and value is None}
     return estimator.set_params(**seeds) if seeds else estimator
 
