@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from samples import assert_close, build, long, sample, with_nan
+from samples import WITH_ROWS, assert_close, build, long, sample, with_nan
 from sklearn import metrics as sk
 
 import apportion
@@ -211,3 +211,56 @@ def test_each_range_holds_the_rows_that_its_clause_selects(values, connection, t
         selected = [len(connection.from_df(frame).filter(where)) for where in ranges["where"]]
         assert_close(ranges["share_analysis"] * len(frame), selected)
         assert sum(selected) == len(frame)
+
+
+OTHER_REFERENCES = {
+    "other rows": lambda frame: sample(9, len(frame), frame["ts"].dt.date.nunique()),
+    "other values": lambda frame: frame.assign(p=1 - frame["p"], x=frame["x"] * 2, guess=frame["guess"] + 1),
+    "fewer chunks": lambda frame: frame[frame["ts"] >= "2024-03-05"],
+    "more chunks": lambda frame: pd.concat([frame, frame.assign(ts=frame["ts"] + pd.Timedelta(days=99))]),
+}
+
+
+@pytest.mark.parametrize("other", OTHER_REFERENCES)
+@pytest.mark.parametrize(
+    ("case", "metric"), [("binary", "accuracy"), ("cbpe", "f1"), ("regression", "r2"), ("avg", "x")]
+)
+def test_a_reference_that_is_not_the_fitted_one_is_refused(case, metric, other, tmp_path):
+    reference, path = sample(1), tmp_path / "reference.parquet"
+    reference.to_parquet(path)
+    result = build(case).fit(path).calculate(sample(2)).filter(period="analysis")
+    OTHER_REFERENCES[other](reference).to_parquet(path)
+    for given in (None, pd.read_parquet(path)):
+        with pytest.raises(apportion.InvalidDataError, match="not the one that the calculator was fitted on"):
+            result.explain(metric, "colour", 0, reference=given)
+
+
+@pytest.mark.parametrize("case", [case for case in WITH_ROWS if case not in ("median", "std", "rows")])
+def test_the_fitted_reference_is_accepted_with_more_columns(case):
+    reference, analysis = sample(1, 400, gaps=True), sample(2, 400, gaps=True).assign(shop="a")
+    chunker = apportion.SizeBasedChunker(150, "drop", "ts")
+    result = build(case, chunker=chunker, segment_by="group").fit(reference).calculate(analysis)
+    explanation = result.explain(result.components[0].label, "shop", 0, reference=reference.assign(shop="a"))
+    assert explanation.breakdown("shop")["share_reference"].tolist() == [1]
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv"])
+def test_identifiers_and_free_text_are_sliced_by_only_on_request(ending, tmp_path):
+    paths = [tmp_path / f"{seed}.{ending}" for seed in (1, 2)]
+    for seed, path in enumerate(paths):
+        frame = sample(seed, 3_000)[["id", "ts", "x", "z", "colour", "size"]].rename(columns={"id": "number"})
+        people, rng = frame.index % 300, np.random.default_rng(seed)
+        frame = frame.assign(
+            contact=[f"person{at % 9}@example.com" for at in people],
+            token=[f"t{at:x}" for at in rng.integers(0, 2**40, 3_000)],
+            remark=[f"The customer rang again about invoice {at % 4}, and was not pleased." for at in people],
+            customerId=people * 1_000,
+            last_name=[f"Name{at}" for at in people],
+            store_id=people % 12,
+            town=[f"town {at % 80}" for at in people],
+            paid=rng.integers(0, 10**7, 3_000),
+        )
+        getattr(frame, f"to_{ending}")(path, index=False)
+    result = build("avg", column_names="x").fit(paths[0]).calculate(paths[1])
+    assert list(result.explain(chunk=0, pairs=False).partitions) == ["z", "colour", "size", "store_id", "town", "paid"]
+    assert "contact = person1@example.com" in result.explain(by="contact", chunk=0).breakdown("contact")["slice"].values

@@ -13,6 +13,7 @@ from apportion.errors import NotFittedError, require
 from apportion.metrics.components import Component
 from apportion.results import search
 from apportion.results.explanation import Explanation, Slice
+from apportion.results.identifying import identifying_columns
 from apportion.results.pooling import Period, cut_columns
 from apportion.results.rereading import chosen_rows
 from apportion.results.slices import Cut
@@ -89,7 +90,7 @@ def _describe(
 
 
 def _default_columns(result: "Result", runs: Sequence[Run]) -> list[str]:
-    """Every column of both periods but the time, the identifier, the weight and what the metric itself is made of."""
+    """Every column of both periods but the time, the weight, what the metric is made of, identifiers and free text."""
     calculator = result.calculator
     spent = {calculator.timestamp_column, calculator.weight_column, result.request.identifier}
     if not hasattr(calculator, "treat_as_categorical"):
@@ -101,7 +102,9 @@ def _default_columns(result: "Result", runs: Sequence[Run]) -> list[str]:
         for name in analysis.names
         if not any(mark in analysis.table.types[name] for mark in ("[", "STRUCT", "MAP", "BLOB"))
     ]
-    return [name for name in usable if reference.has(name) and name.lower() not in {str(one).lower() for one in spent}]
+    names = [name for name in usable if reference.has(name) and name.lower() not in {str(one).lower() for one in spent}]
+    private = {name for source in (reference, analysis) for name in identifying_columns(source, names)}
+    return [name for name in names if name not in private]
 
 
 def explain(
@@ -136,7 +139,7 @@ def explain(
             for one, is_reference in ((request, True), (result.request, False))
         ]
         by = list(dict.fromkeys(by or _default_columns(result, runs)))
-        require(by, "The data has no other columns to slice by. Name some with by=.")
+        require(by, "The data has no other columns to slice by, but for identifiers and free text. Name some with by=.")
         periods = [
             Period(run, component, by, rows, in_segments) for run, rows in zip(runs, (None, chosen), strict=True)
         ]

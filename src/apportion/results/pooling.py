@@ -18,7 +18,7 @@ from apportion.engine.run import Run
 from apportion.errors import InvalidDataError
 from apportion.metrics.components import Component
 from apportion.models.features import count_levels
-from apportion.results.rereading import narrowed_layout, verified, within
+from apportion.results.rereading import narrowed_layout, require_fitted_reference, verified, within
 from apportion.results.slices import LEVELS_A_PERIOD, MOST_CODES, Cut, range_edges
 from apportion.results.summary import Row
 
@@ -66,9 +66,11 @@ class Period:
         coded = self.rows.add("coded", self._cells, without=[f"by_{at}" for at in range(len(cuts))])
         rows = run.calculator.score(run, coded, layout)
         rows = rows.add("timeless", {}, without=["ts"] * bool(run.timestamps and rows.own_times)).keep()
+        again = Measurement(run, rows.add("undated", {"ts": "CAST(NULL AS TIMESTAMP)"}), layout)
         if self.chosen:
-            undated = rows.add("undated", {"ts": "CAST(NULL AS TIMESTAMP)"})
-            verified(Measurement(run, undated, layout), self.chosen, keep_rows=False)
+            verified(again, self.chosen, keep_rows=False)
+        else:
+            require_fitted_reference(again, self.component)
         if self.in_segments is not None:
             rows = rows.only("in_segments", where=f"{rows.segment_key} IN {literal(self.in_segments)}")
         rows = dataclasses.replace(rows, segments=())

@@ -72,19 +72,37 @@ def changed() -> InvalidDataError:
     )
 
 
+def _is_same(row: Row, again: Row | None) -> bool:
+    if not again or again["n_rows"] != row["rows"]:
+        return False
+    return row["value"] is None or bool(np.isclose(again["value"] or 0, row["value"], rtol=1e-9, atol=1e-12))
+
+
+def _by_group(measured: pa.Table) -> dict[tuple[int, str], Row]:
+    rows = measured.select(["chunk", "segment_key", "n_rows", "value"]).to_pylist()
+    return {(row["chunk"], row["segment_key"]): row for row in rows}
+
+
+def require_fitted_reference(measurement: Measurement, component: Component) -> None:
+    """The rows must give the chunks and values that `fit` found, or their slices would explain some other change."""
+    if not (fitted := measurement.run.fitted):
+        return
+    own = fitted.reference.filter(fitted.reference["metric"].to_numpy() == component.metric)
+    rows = own.select(["chunk", "segment_key", "column_name", "rows", "value"]).to_pylist()
+    rows, now = [row for row in rows if row["column_name"] == component.column], _by_group(measure(measurement)[1])
+    if len(now) != len(rows) or not all(_is_same(row, now.get((row["chunk"], row["segment_key"]))) for row in rows):
+        raise InvalidDataError(
+            f"This reference is not the one that the calculator was fitted on, or has changed since: its chunks or "
+            f"their {component.metric} differ. Pass the original as reference=, or fit again on this one."
+        )
+
+
 def verified(measurement: Measurement, chosen: list[Row], *, keep_rows: bool) -> Measurement:
     """The measurement, once it has given the same values as before. Its rows must be kept, now or already."""
     measurement, measured = measure(measurement, keep_rows=keep_rows)
-    now = {
-        (row["chunk"], row["segment_key"]): row
-        for row in measured.select(["chunk", "segment_key", "n_rows", "value"]).to_pylist()
-    }
-    for row in chosen:
-        again = now.get((row["chunk"], row["segment_key"]))
-        if not again or again["n_rows"] != row["rows"]:
-            raise changed()
-        if row["value"] is not None and not np.isclose(again["value"] or 0, row["value"], rtol=1e-9, atol=1e-12):
-            raise changed()
+    now = _by_group(measured)
+    if not all(_is_same(row, now.get((row["chunk"], row["segment_key"]))) for row in chosen):
+        raise changed()
     return measurement
 
 
