@@ -169,3 +169,36 @@ def test_files_of_the_first_release_read_32_bits(name):
     calculator, data = apportion.load(SAVED / "1" / f"{name}.apportion"), pd.read_parquet(SAVED / "1/analysis.parquet")
     narrow = data.astype({"x": "float32", "z": "float32"})
     assert_same(long(calculator.calculate(narrow)), long(calculator.calculate(data)), 1e-5)
+
+
+def test_only_what_we_wrote_is_overwritten(tmp_path):
+    reference, data, labels = (tmp_path / f"{name}.parquet" for name in ("reference", "data", "labels"))
+    # An input may well look like an export of ours.
+    exported = {"chunk_key": "a", "chunk_index": 0}
+    REFERENCE.assign(**exported).to_parquet(reference)
+    ANALYSIS.assign(**exported).to_parquet(data)
+    ANALYSIS[["id", "y"]].assign(**exported).to_parquet(labels)
+    ANALYSIS.to_csv(tmp_path / "mine.csv")
+    ANALYSIS.to_parquet(tmp_path / "mine.parquet")
+    for name, member in (("mine.zip", "a.txt"), ("extension.zip", "manifest.json")):
+        with zipfile.ZipFile(tmp_path / name, "w") as archive:
+            archive.writestr(member, '{"name": "mine"}')
+    (tmp_path / "cut.zip").write_bytes((tmp_path / "mine.zip").read_bytes()[:-30])
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    calculator = build("binary", metrics="accuracy").fit(reference)
+    result = calculator.calculate(
+        tmp_path / "dat*.parquet", targets=labels, identifier_column_name="id", include_instance_metrics=True
+    )
+    for path in before:
+        for write in (calculator.save, result.write_instances):
+            with pytest.raises(apportion.InvalidArgumentsError, match="would be overwritten"):
+                write(path)
+    assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+    build("avg").save(tmp_path / "saved")
+    calculator.save(tmp_path / "saved")
+    assert apportion.load(tmp_path / "saved").metrics == "accuracy"
+    for name, read in (("a.parquet", pd.read_parquet), ("a.csv", pd.read_csv)):
+        result.filter(period="reference").write_instances(tmp_path / name)
+        result.write_instances(tmp_path / name)
+        assert len(read(tmp_path / name)) == len(ANALYSIS)

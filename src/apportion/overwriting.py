@@ -4,6 +4,7 @@ import contextlib
 import fnmatch
 import os
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -27,9 +28,13 @@ def is_report(path: Path) -> bool:
 
 def is_saved_calculator(path: Path) -> bool:
     """A damaged one still starts as ours do."""
-    return _head(path).startswith(b"PK\x03\x04") and (
-        b"manifest.json" in _head(path)[:64] or not zipfile.is_zipfile(path)
-    )
+    if not _head(path).startswith(b"PK\x03\x04") or b"manifest.json" not in _head(path)[:64]:
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open("manifest.json") as manifest:
+            return b'"format": "apportion"' in manifest.read(64)
+    except (zipfile.BadZipFile, zlib.error, KeyError):
+        return True
 
 
 def is_exported_table(path: Path) -> bool:

@@ -21,6 +21,7 @@ from apportion.database.session import Connection
 from apportion.errors import ApportionError, InvalidArgumentsError, StorageError, choose, listing
 from apportion.metrics.custom import Metric
 from apportion.models.projection import Imputer
+from apportion.overwriting import is_saved_calculator, require_replaceable
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
@@ -95,6 +96,7 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
 
 
 def save(calculator: Calculator, path: str | os.PathLike[str]) -> None:
+    require_replaceable(path, calculator.reference_sources, is_saved_calculator)
     files: dict[str, bytes] = {}
     options, supplied = {}, []
     for field in dataclasses.fields(calculator):

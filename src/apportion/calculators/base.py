@@ -76,6 +76,11 @@ class Calculator:
         )
         return f"{type(self).__name__}({', '.join(given)})"
 
+    @property
+    def reference_sources(self) -> list[Data]:
+        """What `fit` read, if it did so in this process."""
+        return [self.reference.data, self.reference.targets] if self.reference else []
+
     # What a subclass says.
 
     @property

@@ -14,6 +14,7 @@ from apportion.database.session import Connection, Relation, Session, using
 from apportion.engine.run import Request
 from apportion.errors import InvalidArgumentsError, choose, listing, require
 from apportion.metrics.components import Component, select_components
+from apportion.overwriting import is_exported_table, require_replaceable
 from apportion.results.instances import Instances
 from apportion.results.names import CHUNK_COLUMNS, VALUE_COLUMNS, segment_columns
 from apportion.source.opening import Data
@@ -124,6 +125,8 @@ class Result:
     def write_instances(self, path: str | os.PathLike[str]) -> None:
         """Write the contributions to a Parquet, CSV or JSON lines file, in any order, without loading them."""
         instances = self._instances()
+        sources = [self.request.data, self.request.targets, *self.calculator.reference_sources]
+        require_replaceable(path, sources, is_exported_table)
         with replacing(path) as draft:
             instances.session.write(instances.select(), draft)
 
