@@ -130,17 +130,23 @@ def test_a_full_disk_keeps_the_old_file_and_leaves_no_other(tmp_path):
 data = pandas.DataFrame({"x": numpy.random.rand(9000)})
 calculator = apportion.SummaryStatsAvgCalculator("x", chunk_size=10).fit(data)
 result = calculator.calculate(data, include_instance_metrics=True)
+report = lambda path: apportion.write_report(result, path)
+writes = [(calculator.save, "old"), (result.write_instances, "old.parquet"), (report, "old.html")]
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
-for write in (calculator.save, result.write_instances, lambda path: apportion.write_report(result, path)):
+for write, path in writes:
     try:
-        write("old.parquet")
+        write(path)
     except apportion.StorageError as error:
         print(error)"""
-    (tmp_path / "old.parquet").write_text("old")
+    earlier = build("avg").calculate(ANALYSIS, include_instance_metrics=True)
+    earlier.calculator.save(tmp_path / "old")
+    earlier.write_instances(tmp_path / "old.parquet")
+    apportion.write_report(earlier, tmp_path / "old.html")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     done = subprocess.run([sys.executable, "-B", "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.count("Any earlier file is unchanged") == 3, done.stderr
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("old.parquet", "old")]
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def footprint(connection):
@@ -193,8 +199,9 @@ def test_many_calls_leave_no_memory_cursors_or_files(connection):
     calculators = [build(case, connection=connection).fit("scored") for case in ("avg", "dle")]
 
     def held():
-        question = "SELECT sum(memory_usage_bytes), (FROM duckdb_connection_count()) FROM duckdb_memory()"
-        return connection.sql(question).fetchall(), len(os.listdir("/dev/fd"))
+        # Bare scans. A sum or a join would take memory of its own, which the scan sees or not as threads happen to run.
+        questions = ("SELECT tag, memory_usage_bytes FROM duckdb_memory()", "FROM duckdb_connection_count()")
+        return [connection.sql(question).fetchall() for question in questions], len(os.listdir("/dev/fd"))
 
     gc.collect()
     gc.disable()

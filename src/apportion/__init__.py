@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 def __getattr__(name: str) -> Any:
     """Names load on first use, so that `apportion --help` does not wait for DuckDB."""
+    if name in ("chunk", "thresholds"):  # NannyML's scripts reach these modules without importing them.
+        return importlib.import_module(f"apportion.{name}")
     public = name == "__all__" or not (name.startswith("_") or importlib.util.find_spec(f"apportion.{name}"))
     if public and hasattr(api := importlib.import_module("apportion.api"), name):
         return getattr(api, name)

@@ -1,10 +1,15 @@
 """Stage 2: how rows are cut into chunks."""
 
 import datetime
-import numbers
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
+from apportion.arguments import Names
 from apportion.errors import InvalidDataError, choose, require, unknown
+from apportion.options import check_options
+
+if TYPE_CHECKING:
+    from apportion.calculators.splitting import Chunk
 
 _PERIOD_SPELLINGS = {
     "min": ("min", "T", "minute"),
@@ -22,6 +27,12 @@ _MONTHS = {"M": 1, "Q": 3, "Y": 12}
 class Chunker:
     """The base of the four chunkers."""
 
+    def split(self, data: Any, columns: Names | None = None) -> list["Chunk"]:
+        """The chunks of a pandas frame, each with its rows as `data`."""
+        from apportion.calculators.splitting import split
+
+        return split(self, data, columns)
+
 
 @dataclass(frozen=True)
 class PeriodBasedChunker(Chunker):
@@ -31,7 +42,8 @@ class PeriodBasedChunker(Chunker):
     offset: str = "W"
 
     def __post_init__(self) -> None:
-        spelled = str(self.offset).removeprefix("1")
+        check_options(self)
+        spelled = self.offset.removeprefix("1")
         period = next((period for period, spellings in _PERIOD_SPELLINGS.items() if spelled in spellings), None)
         if period is None:
             raise unknown("chunk_period", self.offset, _PERIOD_SPELLINGS)
@@ -55,9 +67,8 @@ class PeriodBasedChunker(Chunker):
         return moment - (moment - datetime.datetime.min) % datetime.timedelta(minutes=self.minutes or 1)
 
 
-def _validate(option: str, amount: object, incomplete: str) -> None:
-    whole = isinstance(amount, numbers.Integral) and not isinstance(amount, bool)
-    require(whole and amount >= 1, f"{option} must be a whole number of at least 1, not {amount!r}.")  # type: ignore[operator]
+def _validate(option: str, amount: int, incomplete: str) -> None:
+    require(amount >= 1, f"{option} must be a whole number of at least 1, not {amount!r}.")
     choose("value of incomplete", incomplete, ("keep", "append", "drop"))
 
 
@@ -70,6 +81,7 @@ class SizeBasedChunker(Chunker):
     timestamp_column_name: str | None = None
 
     def __post_init__(self) -> None:
+        check_options(self)
         _validate("chunk_size", self.chunk_size, self.incomplete)
 
     def size_for(self, rows: int) -> int:
@@ -90,6 +102,7 @@ class CountBasedChunker(Chunker):
     timestamp_column_name: str | None = None
 
     def __post_init__(self) -> None:
+        check_options(self)
         _validate("chunk_number", self.chunk_number, self.incomplete)
 
     def size_for(self, rows: int) -> int:

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import os
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -22,6 +23,7 @@ from apportion.engine.rows import Rows
 from apportion.engine.run import Request, Run
 from apportion.errors import InvalidArgumentsError, NotFittedError, choose, require, unknown
 from apportion.metrics.components import Component, select_components
+from apportion.options import annotations, check_options, checked
 from apportion.results.instances import Instances
 from apportion.results.names import segment_columns
 from apportion.results.result import Result
@@ -30,6 +32,14 @@ from apportion.source.options import ReadOptions
 
 _MANY_COLUMNS = 40
 _PER_CALL_OPTIONS = ("timestamp_format", "encoding", "delimiter", "decimal_separator")
+
+
+class Thresholds(ChainMap[str, Threshold]):
+    """Each metric's threshold: the one that was given, or else its default."""
+
+    @classmethod
+    def of(cls, given: Mapping[str, Threshold] | None, defaults: dict[str, Threshold]) -> Self:
+        return cls(dict(given.maps[0] if isinstance(given, Thresholds) else given or {}), defaults)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -60,6 +70,7 @@ class Calculator:
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
+        check_options(self)
         self.fitted: Fitted | None = None
         self.reference: Request | None = None
         self.chunks = choose_chunker(self.chunk_size, self.chunk_number, self.chunk_period, self.chunker)
@@ -68,13 +79,29 @@ class Calculator:
         self.read_options = ReadOptions(self.timezone, *(getattr(self, name) for name in _PER_CALL_OPTIONS))
         if isinstance(self.chunks, PeriodBasedChunker):
             require(self.timestamp_column, "Period chunks need timestamp_column_name.")
-        require(isinstance(self.connection, Connection | None), "connection must be a DuckDB connection.")
 
     def __repr__(self) -> str:
-        given = (
-            f"{f.name}={value!r}" for f in dataclasses.fields(self) if (value := getattr(self, f.name)) is not f.default
-        )
+        options = self.given_options()
+        given = (f"{f.name}={options[f.name]!r}" for f in dataclasses.fields(self) if options[f.name] is not f.default)
         return f"{type(self).__name__}({', '.join(given)})"
+
+    def given_options(self) -> dict[str, Any]:
+        """The options, without the default thresholds that were filled in."""
+        options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: one.maps[0] or None if isinstance(one, Thresholds) else one for name, one in options.items()}
+
+    def _features_that_are(self, categorical: bool) -> list[str]:
+        kinds = self.fitted.model.get("categorical", ()) if self.fitted else ()
+        return [name for name, kind in zip(self.feature_columns, kinds, strict=False) if kind == categorical]
+
+    @property
+    def continuous_column_names(self) -> list[str]:
+        """Known after `fit`, where the calculator tells kinds of columns apart."""
+        return self._features_that_are(categorical=False)
+
+    @property
+    def categorical_column_names(self) -> list[str]:
+        return self._features_that_are(categorical=True)
 
     @property
     def reference_sources(self) -> list[Data]:
@@ -86,6 +113,10 @@ class Calculator:
     @property
     def weight_column(self) -> str | None:
         return None
+
+    @property
+    def feature_columns(self) -> list[str]:
+        return []
 
     def columns_read(self) -> list[str]:
         raise NotImplementedError
@@ -165,7 +196,10 @@ class Calculator:
 
     def _selection(self, asked: bool | Names | None) -> list[str] | None:
         """The names whose contributions are wanted; None is all. Nothing is read before this passes."""
-        names = None if asked is True else as_names(asked or None, "include_instance_metrics")
+        asked = checked("include_instance_metrics", asked, bool | Names | None)
+        names = (
+            None if asked and not isinstance(asked, Sequence) else as_names(asked or None, "include_instance_metrics")
+        )
         if names != [] and self.why_no_contributions:
             raise InvalidArgumentsError(
                 f"{type(self).__name__} has no contributions: {self.why_no_contributions}. "
@@ -248,16 +282,11 @@ class Calculator:
 
 
 def _request(data: Data, targets: Data, identifier: str | None, reading: Mapping[str, Any]) -> Request:
-    for name in reading:
+    checked("identifier_column_name", identifier, str | None)
+    for name, value in reading.items():
         if name not in _PER_CALL_OPTIONS:
             raise unknown(
                 "option", name, ("targets", "include_instance_metrics", "identifier_column_name", *_PER_CALL_OPTIONS)
             )
+        checked(name, value, annotations(Calculator)[name])
     return Request(data, targets, identifier, reading=reading)
-
-
-def require_threshold(threshold: object) -> None:
-    require(
-        isinstance(threshold, Threshold),
-        f"A threshold must be a ConstantThreshold or a StandardDeviationThreshold, not {threshold!r}.",
-    )

@@ -34,9 +34,10 @@ class CBPE(Estimator, ClassifierOptions):
         self.choose_metrics(self.metrics, _ESTIMABLE, "metric for CBPE")
         self.check_classifier(self.problem_type, estimated=True)
         own = self.calibrator
+        usable = hasattr(own, "fit") and (hasattr(own, "calibrate") or hasattr(own, "predict"))
         require(
-            own is None or (hasattr(own, "fit") and (hasattr(own, "calibrate") or hasattr(own, "predict"))),
-            "calibrator must have fit(scores, truths) and calibrate(scores).",
+            own is None or (usable and not isinstance(own, type)),
+            "calibrator must be an instance with fit(scores, truths) and calibrate(scores).",
         )
         for metric in self.chosen:
             if isinstance(metric, Metric):

@@ -42,6 +42,7 @@ class ClassifierOptions(Supervised):
         choose("normalize_confusion_matrix", self.normalize_confusion_matrix, (None, "all", "true", "pred"))
         choose("normalize_business_value", self.normalize_business_value, (None, "per_prediction"))
         require(isinstance(self.y_true, str), "y_true must name the column of true labels.")
+        require(self.decision_threshold == self.decision_threshold, "decision_threshold must be a number, not NaN.")
         require(isinstance(self.y_pred, str | None), "y_pred must name the column of predicted labels.")
         if self.binary:
             require(isinstance(scores, str | None), "y_pred_proba must name the column of the positive label's scores.")

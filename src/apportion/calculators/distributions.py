@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from apportion.baseline.thresholds import Threshold
 from apportion.calculators.monitor import ColumnMonitor
 from apportion.database.templates import render
 from apportion.engine.layout import Findings, Layout, Model
@@ -22,9 +21,7 @@ _GRID_SAMPLE = 50_000
 
 class _Distribution(ColumnMonitor):
     why_no_contributions = "a distribution describes a whole chunk, so a row's influence would need leave-one-out work"
-
-    def threshold_of(self, component: Component) -> Threshold | None:
-        return self.threshold
+    default_threshold = None
 
 
 @dataclass(eq=False, repr=False)

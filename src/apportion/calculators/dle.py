@@ -57,12 +57,15 @@ class DLE(Estimator, boosting.ModelOptions):
         self.check_model("predict")
         self.features = as_names(self.feature_column_names, "feature_column_names")
         self.categorical = as_subset(self.treat_as_categorical, "treat_as_categorical", self.features)
-        require(isinstance(self.y_true, str) and isinstance(self.y_pred, str), "DLE takes one y_true and one y_pred.")
         require(self.y_true not in self.features, f"{self.y_true!r} is the target, so it cannot be a feature.")
         self._estimated = [_ESTIMABLE[name] for name in names]
         formulas = dict.fromkeys(metric.numerator for metric in self._estimated)
         self._losses = {formula: f"loss_{index}" for index, formula in enumerate(formulas)}
         self._inputs = [*feature_names(len(self.features)), "y_hat_0"]
+
+    @property
+    def feature_columns(self) -> list[str]:
+        return self.features
 
     def columns_read(self) -> list[str]:
         return [*self.features, self.y_pred, self.y_true]

@@ -1,11 +1,11 @@
 """The base of calculators that have one threshold for all that they measure."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from apportion.arguments import Names, as_names
 from apportion.baseline.thresholds import StandardDeviationThreshold, Threshold
-from apportion.calculators.base import Calculator, require_threshold
+from apportion.calculators.base import Calculator
 from apportion.errors import require
 from apportion.metrics.components import Component
 
@@ -14,16 +14,23 @@ from apportion.metrics.components import Component
 class Monitor(Calculator):
     threshold: Threshold | None = None
 
-    default_threshold: ClassVar[Threshold] = StandardDeviationThreshold()
+    default_threshold: ClassVar[Threshold | None] = StandardDeviationThreshold()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.columns: list[str] = []
-        require_threshold(self.threshold or self.default_threshold)
+        self.threshold = self.threshold or self.default_threshold
+
+    def given_options(self) -> dict[str, Any]:
+        return super().given_options() | ({"threshold": None} if self.threshold is self.default_threshold else {})
 
     def watch(self, names: Names, option: str) -> None:
         self.columns = as_names(names, option)
         require(self.columns, f"{option} is empty. Name at least one column.")
+
+    @property
+    def feature_columns(self) -> list[str]:
+        return self.columns
 
     def columns_read(self) -> list[str]:
         return self.columns

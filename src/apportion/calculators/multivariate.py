@@ -1,7 +1,7 @@
 """Drift in all the features at once."""
 
 from dataclasses import KW_ONLY, dataclass
-from numbers import Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from apportion.models import boosting, domain
 from apportion.models.features import feature_names, inputs_as_in_reference, learn_codes, read_features, with_codes
 from apportion.models.precision import is_narrowed, rounded
 from apportion.models.projection import Imputer, fit_projection, with_errors
+from apportion.options import checked
 
 _ROW_SCORE = Inputs({}, "x")
 _SEGMENTED_SAMPLE = 100_000
@@ -49,11 +50,12 @@ class DataReconstructionDriftCalculator(ColumnMonitor):
         self.categorical = as_subset(self.treat_as_categorical, "treat_as_categorical", self.columns)
         count = self.n_components
         require(
-            isinstance(count, Real) and (0 < count < 1 or (isinstance(count, int) and 1 <= count <= len(self.columns))),
+            0 < count < 1 or (isinstance(count, Integral) and 1 <= count <= len(self.columns)),
             f"n_components must be a share of the variance below 1, or a whole number up to {len(self.columns)}.",
         )
         strategies = ("mean", "median", "most_frequent", "constant")
         self.imputer_continuous = Imputer.of(self.imputer_continuous, "imputer_continuous", strategies)
+        checked("The fill_value of imputer_continuous", self.imputer_continuous.fill_value, float | None)
         self.imputer_categorical = Imputer.of(self.imputer_categorical, "imputer_categorical", strategies[2:])
 
     def lay_out(self, run: Run) -> Layout:
@@ -87,7 +89,7 @@ class DomainClassifierCalculator(Monitor, boosting.ModelOptions):
         super().__post_init__()
         self.watch(self.feature_column_names, "feature_column_names")
         self.categorical = as_subset(self.treat_as_categorical, "treat_as_categorical", self.columns)
-        require(isinstance(self.cv_folds_num, int) and self.cv_folds_num >= 2, "cv_folds_num must be at least 2.")
+        require(self.cv_folds_num >= 2, "cv_folds_num must be at least 2.")
         self.check_model("predict_proba")
 
     def numbers_rows(self, run: Run) -> bool:

@@ -1,8 +1,8 @@
 """Realized performance."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
+from apportion.arguments import Names
 from apportion.calculators.classifiers import BINARY, MULTICLASS, REGRESSION, ClassifierOptions
 from apportion.calculators.supervised import Metrics
 from apportion.engine.layout import Layout
@@ -11,6 +11,7 @@ from apportion.errors import choose, require
 from apportion.metrics import catalogue
 from apportion.metrics.custom import Metric
 from apportion.metrics.regression import Multioutput, check_multioutput, regression_components, with_options
+from apportion.options import checked
 
 
 @dataclass(eq=False, repr=False)
@@ -22,7 +23,7 @@ class PerformanceCalculator(ClassifierOptions):
     problem_type: str
     multioutput: Multioutput = "uniform_average"
     force_finite: bool = True
-    zero_division: Any = "nan"
+    zero_division: str | float = "nan"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -36,6 +37,7 @@ class PerformanceCalculator(ClassifierOptions):
             self.check_classifier(self.problem_type, estimated=False)
 
     def _check_outputs(self) -> None:
+        self.y_true, self.y_pred = (checked(name, getattr(self, name), Names | None) for name in ("y_true", "y_pred"))
         self.truths, self.predictions = (
             [names] if isinstance(names, str) else list(names if names is not None else ())
             for names in (self.y_true, self.y_pred)

@@ -2,11 +2,11 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from apportion.baseline.thresholds import Threshold
-from apportion.calculators.base import Calculator, require_threshold
+from apportion.baseline.thresholds import StandardDeviationThreshold, Threshold
+from apportion.calculators.base import Calculator, Thresholds
 from apportion.database.templates import render
 from apportion.engine.run import Run
 from apportion.errors import ApportionError, choose, require
@@ -44,9 +44,7 @@ class Supervised(Calculator):
     thresholds: Mapping[str, Threshold] | None = None
 
     def choose_metrics(self, metrics: Metrics, catalogue: Mapping[str, Definition], kind: str) -> None:
-        listed = list(
-            dict.fromkeys([metrics] if isinstance(metrics, str) or not isinstance(metrics, Iterable) else metrics)
-        )
+        listed = list(dict.fromkeys([metrics] if isinstance(metrics, str | Metric) else metrics))
         require(listed, f"metrics is empty. Choose from: {', '.join(catalogue)}.")
         for metric in listed:
             if not isinstance(metric, Metric):
@@ -54,9 +52,8 @@ class Supervised(Calculator):
         self.chosen = [metric if isinstance(metric, Metric) else catalogue[metric] for metric in listed]
         name, count = Counter(metric.name.lower() for metric in self.chosen).most_common(1)[0]
         require(count == 1, f"Two metrics are called {name!r}. Rename yours.")
-        require(isinstance(self.thresholds, Mapping | None), "thresholds must map metric names to thresholds.")
-        for threshold in (self.thresholds or {}).values():
-            require_threshold(threshold)
+        names = [*catalogue, *(metric.name for metric in self.chosen)]
+        self.thresholds = Thresholds.of(self.thresholds, dict.fromkeys(names, StandardDeviationThreshold()))
         self._catalogue = catalogue
 
     @property

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from apportion.arguments import Names, as_subset
 from apportion.baseline.thresholds import StandardDeviationThreshold, Threshold
-from apportion.calculators.base import require_threshold
+from apportion.calculators.base import Thresholds
 from apportion.calculators.monitor import ColumnMonitor
 from apportion.database.templates import BRANCHES, render
 from apportion.engine.layout import Findings, Layout, Model
@@ -24,6 +24,7 @@ from apportion.metrics.catalogue import UNIVARIATE
 from apportion.metrics.components import Component
 from apportion.models.bins import end_values, has_far_values, without_ends
 from apportion.models.features import inputs_as_in_reference, read_features
+from apportion.options import checked
 
 _ROWS_A_BIN = 10  # With fewer, sorting the rows costs less than listing the bins on a grid.
 _ORDERED = ("kolmogorov_smirnov", "wasserstein")
@@ -64,18 +65,18 @@ class UnivariateDriftCalculator(ColumnMonitor):
             False: as_subset(self.continuous_methods or "jensen_shannon", "continuous_methods", _CONTINUOUS),
             True: as_subset(self.categorical_methods or "jensen_shannon", "categorical_methods", _CATEGORICAL),
         }
-        as_subset(list(self.thresholds or ()), "thresholds", list(UNIVARIATE))
-        require(
-            "chi2" not in (self.thresholds or ()), "chi2 takes no threshold: it alerts when its p-value is below 0.05."
-        )
-        for threshold in (self.thresholds or {}).values():
-            require_threshold(threshold)
+        assert self.threshold
+        distances = [method for method in UNIVARIATE if method != "chi2"]
+        self.thresholds = Thresholds.of(self.thresholds, dict.fromkeys(distances, self.threshold))
+        as_subset(list(self.thresholds), "thresholds", list(UNIVARIATE))
+        require("chi2" not in self.thresholds, "chi2 takes no threshold: it alerts when its p-value is below 0.05.")
         computation = self.computation_params or {}
         as_subset(list(computation), "computation_params", ("calculation_method", "n_bins"))
-        choose("calculation_method", computation.get("calculation_method", "auto"), ("auto", "exact", "estimated"))
-        self.exact = computation.get("calculation_method") == "exact"
+        method = checked("calculation_method", computation.get("calculation_method", "auto"), str)
+        choose("calculation_method", method, ("auto", "exact", "estimated"))
+        self.exact = method == "exact"
         # A bin then holds under 1.86e-4 of the reference, which keeps Kolmogorov-Smirnov within 2e-4.
-        self.quantile_bins = max(int(computation.get("n_bins", 0)), 5_400)
+        self.quantile_bins = max(int(checked("n_bins", computation.get("n_bins", 0), float)), 5_400)
         self.ordered = [method for method in self.methods[False] if method in _ORDERED]
 
     def threshold_of(self, component: Component) -> Threshold | None:

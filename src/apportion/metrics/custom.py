@@ -11,6 +11,7 @@ from apportion.database.templates import literal
 from apportion.errors import InvalidArgumentsError, choose, require
 from apportion.metrics.classification import CELLS
 from apportion.metrics.shapes import Additive, Range
+from apportion.options import check_options
 from apportion.source.columns import Column
 
 _PREFIX = "SELECT ("
@@ -56,7 +57,8 @@ class Metric:
     direction: str | None = None
 
     def __post_init__(self) -> None:
-        require(isinstance(self.name, str) and self.name, "A Metric needs a name.")
+        check_options(self)
+        require(self.name, "A Metric needs a name.")
         shapes = [self.mean, self.total, self.numerator or self.denominator]
         require(
             sum(map(bool, shapes)) == 1 and bool(self.numerator) == bool(self.denominator),

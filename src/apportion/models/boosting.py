@@ -42,8 +42,8 @@ class ModelOptions:
     def check_model(self, method: str) -> None:
         own, search = self.model, self.hyperparameter_tuning_config or {}
         require(
-            own is None or (hasattr(own, "fit") and hasattr(own, method)),
-            f"model must be a scikit-learn-style estimator, with fit and {method}.",
+            own is None or (hasattr(own, "fit") and hasattr(own, method) and not isinstance(own, type)),
+            f"model must be an instance of a scikit-learn-style estimator, with fit and {method}.",
         )
         for key in search:
             choose("key of hyperparameter_tuning_config", key, _SEARCH)

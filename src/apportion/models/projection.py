@@ -13,6 +13,7 @@ from apportion.engine.layout import Model
 from apportion.engine.rows import Rows
 from apportion.errors import InvalidDataError, choose
 from apportion.models.features import count_levels, feature_names, matrix
+from apportion.options import checked
 
 _SQL_TERMS = 400  # Beyond this many products a row, a matrix multiplication in NumPy is faster.
 _AGGREGATES = {"mean": "avg", "median": "median", "most_frequent": "mode", "constant": "avg"}
@@ -26,7 +27,8 @@ class Imputer:
     @classmethod
     def of(cls, given: Any, option: str, strategies: Sequence[str]) -> "Imputer":
         """From a strategy's name, or from anything with a SimpleImputer's two attributes."""
-        strategy = getattr(given, "strategy", given or strategies[0])
+        strategy = getattr(given, "strategy", strategies[0] if given is None else given)
+        checked(f"The strategy of {option}", strategy, str)
         choose(f"strategy of {option}", strategy, strategies)
         fill_value = getattr(given, "fill_value", None)
         return cls(strategy, fill_value.item() if isinstance(fill_value, np.generic) else fill_value)

@@ -17,6 +17,7 @@ from apportion.metrics.components import Component, select_components
 from apportion.overwriting import is_exported_table, require_replaceable
 from apportion.results.instances import Instances
 from apportion.results.names import CHUNK_COLUMNS, VALUE_COLUMNS, segment_columns
+from apportion.results.nannyml import NannyMLResult
 from apportion.source.opening import Data
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def _stack(reference: pa.Table, analysis: pa.Table) -> pa.Table:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(NannyMLResult):
     """The reference chunks and the analysis chunks of one calculation. It never changes."""
 
     calculator: "Calculator"

@@ -1,5 +1,6 @@
 """NannyML's wide layout: one row a chunk and segment, and a group of columns a component."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +26,12 @@ def _fields(component: Component, estimated: bool) -> list[str]:
     return ["value", "sampling_error", *["realized"] * estimated, *band, *_LIMITS]
 
 
+def stems(components: Sequence[Component]) -> list[tuple[str, ...]]:
+    """Components that one name cannot tell apart get a level for the column and one for the metric."""
+    deep = len({one.label for one in components}) < len(components) or any(map(_is_univariate, components))
+    return [(one.label, one.metric) if deep else (one.label,) for one in components]
+
+
 def wide_frame(result: "Result", multilevel: bool) -> Any:
     import pandas as pd
 
@@ -37,15 +44,12 @@ def wide_frame(result: "Result", multilevel: bool) -> Any:
     segments = beside(["index", *described], result.calculator.segments)
     described |= {name: f"segment_{index}" for index, name in enumerate(segments)}
 
-    # Components that one name cannot tell apart get a level for the column and one for the metric.
-    labels = {component.label for component in result.components}
-    deep = len(labels) < len(result.components) or any(map(_is_univariate, result.components))
-    columns = {("chunk",) * (1 + deep) + (name,): chunks[source] for name, source in described.items()}
+    names = stems(result.components)
+    columns = {("chunk",) * len(names[0]) + (name,): chunks[source] for name, source in described.items()}
     rows_of = long.groupby(["metric", long["column_name"].fillna("")], sort=False).indices
     values = {field: long[field].to_numpy() for field in long.columns if long[field].dtype.kind in "fb"}
-    for component in result.components:
+    for component, stem in zip(result.components, names, strict=True):
         rows = rows_of.get((component.metric, component.column or ""), np.empty(0, dtype=int))
-        stem = (component.label, component.metric) if deep else (component.label,)
         for field in _fields(component, result.calculator.is_estimator):
             column = np.full(len(chunks), False if field == "alert" else np.nan)
             column[groups[rows]] = values[field][rows]
