@@ -13,11 +13,11 @@ from apportion.errors import NotFittedError, require
 from apportion.metrics.components import Component
 from apportion.results import search
 from apportion.results.explanation import Explanation, Slice
-from apportion.results.identifying import identifying_columns
 from apportion.results.pooling import Period, cut_columns
 from apportion.results.rereading import chosen_rows
 from apportion.results.slices import Cut
 from apportion.results.worst import has_effects
+from apportion.source.identifying import identifying_columns
 from apportion.source.opening import Data
 
 if TYPE_CHECKING:

@@ -23,7 +23,7 @@ def identifying_columns(source: Source, names: Iterable[str]) -> dict[str, str]:
     found = {}
     for (name, column), seen in zip(columns.items(), source.session.one(query), strict=True):
         rows, kinds = seen["rows"], seen["kinds"]
-        named_so = kinds > _FEW_KINDS and _NAMED_SO.fullmatch(name.lower())
+        named_so = kinds > _FEW_KINDS and _NAMED_SO.fullmatch(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower())
         if column.is_numeric:
             # Amounts are seldom all different, and then are spread more thinly than a numbering is.
             numbering = rows >= _FEWEST_ROWS and kinds == rows and (seen["span"] < 3 * rows or seen["least"] >= 1e8)
