@@ -339,3 +339,12 @@ def test_trees_that_export_wrongly_are_left_to_scikit_learn(fault, monkeypatch):
 
     monkeypatch.setattr("apportion.models.forest.export_trees", export)
     assert_same(long(build("dle").fit(sample(1)).estimate(sample(2))), expected)
+
+
+@pytest.mark.parametrize("nothing", [None, np.nan])
+def test_reconstruction_leaves_out_a_column_that_the_reference_lacks(nothing):
+    found, without = (
+        long(build("reconstruction", column_names=names).fit(sample(1).assign(size=nothing)).calculate(sample(2)))
+        for names in ([*FEATURES, "size"], FEATURES)
+    )
+    assert_close(found["value"], without["value"])

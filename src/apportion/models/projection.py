@@ -34,8 +34,7 @@ class Imputer:
         return cls(strategy, fill_value.item() if isinstance(fill_value, np.generic) else fill_value)
 
 
-def _learn_category(rows: Rows, column: str, total: int, imputer: Imputer) -> dict[str, Any]:
-    counts = dict(count_levels(rows, column))
+def _learn_category(counts: dict[str, int], total: int, imputer: Imputer) -> dict[str, Any]:
     filler = str(imputer.fill_value) if imputer.strategy == "constant" else next(iter(counts), "")
     counts[filler] = counts.get(filler, 0) + total - sum(counts.values())
     shares = {level: count / total for level, count in counts.items()}
@@ -61,15 +60,17 @@ def fit_projection(
         rows.query("projection.fills", columns=numeric, aggregate=_AGGREGATES[continuous.strategy])
     )
     centres = dict(zip(numeric, fills, strict=True))
-    columns = []
+    columns, empty = [], []
     for index, is_category in enumerate(categorical):
-        centre = centres.get(f"input_{index}") or 0.0
+        if is_category:
+            counts = dict(count_levels(rows, f"input_{index}"))
+            empty.append(not counts)
+            columns.append(_learn_category(counts, total, discrete))
+            continue
+        empty.append(centres[f"input_{index}"] is None)
+        centre = centres[f"input_{index}"] or 0.0
         fill = float(continuous.fill_value or 0) if continuous.strategy == "constant" else centre
-        columns.append(
-            _learn_category(rows, f"input_{index}", total, discrete)
-            if is_category
-            else {"fill": fill, "centre": centre}
-        )
+        columns.append({"fill": fill, "centre": centre})
 
     names = feature_names(len(columns))
     count, first, second = 0, np.zeros(len(names)), np.zeros((len(names), len(names)))
@@ -87,7 +88,7 @@ def fit_projection(
         column["centre"] += float(mean[index])
         if scale[index] <= 1e-13 * abs(column["centre"]):
             # A constant keeps its own units, and a column that the reference never has is left out.
-            scale[index] = np.inf if centres.get(f"input_{index}", 0) is None else 1
+            scale[index] = np.inf if empty[index] else 1
     variances, axes = np.linalg.eigh(covariance / np.outer(scale, scale))
     explained = np.cumsum(variances[::-1]) / (variances.sum() or 1)
     kept = int(n_components) if n_components >= 1 else int(np.searchsorted(explained, n_components, side="right")) + 1
