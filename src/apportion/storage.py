@@ -99,12 +99,12 @@ def save(calculator: Calculator, path: str | os.PathLike[str]) -> None:
     require_replaceable(path, calculator.reference_sources, is_saved_calculator)
     files: dict[str, bytes] = {}
     options, supplied = {}, []
-    for field in dataclasses.fields(calculator):
-        if field.name != "connection":
+    for option, value in calculator.given_options().items():
+        if option != "connection":
             try:
-                options[field.name] = _encode(getattr(calculator, field.name), files)
+                options[option] = _encode(value, files)
             except _NotData:
-                supplied.append(field.name)
+                supplied.append(option)
     state = None
     if fitted := calculator.fitted:
         model = {name: value for name, value in fitted.model.items() if not name.startswith("_")}

@@ -51,6 +51,7 @@ class StandardDeviationThreshold(Threshold):
         for name in ("std_lower_multiplier", "std_upper_multiplier"):
             _require_number(name, getattr(self, name))
             require((getattr(self, name) or 0) >= 0, f"{name} must not be negative.")
+        require(callable(self.offset_from), f"offset_from must be a function, not {self.offset_from!r}.")
 
     def thresholds(self, data: np.ndarray) -> Limits:
         values = np.asarray(data, dtype=float)
