@@ -33,7 +33,7 @@ CREATE OR REPLACE MACRO apportion_negatives(x, positive) AS list_transform(
 
 CREATE OR REPLACE MACRO apportion_one_each(lists) AS list_bool_and(list_transform(lists, lambda labels: CASE WHEN list_unique(labels) > 1
     THEN error('apportion: A binary problem has one label besides the positive one, but there are '
-        || array_to_string(list_sort(list_distinct(labels)), ' and ') || '. Check pos_label, or use multiclass_metrics.')
+        || array_to_string(list_sort(list_distinct(labels), 'ASC'), ' and ') || '. Check pos_label, or use multiclass_metrics.')
     ELSE true END));
 
 CREATE OR REPLACE MACRO apportion_two_labels(a, b, positive) AS apportion_one_each(list_transform(
@@ -56,7 +56,7 @@ CREATE OR REPLACE MACRO apportion_roc_auc(y, p, w) AS CASE
     WHEN sum(w * y + 0 * p) > 0 AND sum(w * (1 - y) + 0 * p) > 0 AND isfinite(sum(y + 0 * p)) THEN list_transform(
     [list_reduce(
         list_append(
-            list_reverse_sort(list({'s': p, 'tied': w, 'tied_positive': w * y, 'above': 0e0, 'positive_above': 0e0, 'total': 0e0}) FILTER (y + p IS NOT NULL)),
+            list_sort(list({'s': p, 'tied': w, 'tied_positive': w * y, 'above': 0e0, 'positive_above': 0e0, 'total': 0e0}) FILTER (y + p IS NOT NULL), 'DESC'),
             {'s': CAST('-inf' AS DOUBLE), 'tied': 0e0, 'tied_positive': 0e0, 'above': 0e0, 'positive_above': 0e0, 'total': 0e0}),
         lambda run, point: {
             's': point.s,
@@ -76,7 +76,7 @@ CREATE OR REPLACE MACRO apportion_average_precision(y, p, w) AS CASE
     WHEN sum(w * y + 0 * p) > 0 AND sum(w * (1 - y) + 0 * p) > 0 AND isfinite(sum(y + 0 * p)) THEN list_transform(
     [list_reduce(
         list_append(
-            list_reverse_sort(list({'s': p, 'tied': w, 'tied_positive': w * y, 'above': 0e0, 'positive_above': 0e0, 'total': 0e0}) FILTER (y + p IS NOT NULL)),
+            list_sort(list({'s': p, 'tied': w, 'tied_positive': w * y, 'above': 0e0, 'positive_above': 0e0, 'total': 0e0}) FILTER (y + p IS NOT NULL), 'DESC'),
             {'s': CAST('-inf' AS DOUBLE), 'tied': 0e0, 'tied_positive': 0e0, 'above': 0e0, 'positive_above': 0e0, 'total': 0e0}),
         lambda run, point: {
             's': point.s,
@@ -84,7 +84,7 @@ CREATE OR REPLACE MACRO apportion_average_precision(y, p, w) AS CASE
             'tied_positive': point.tied_positive + CASE WHEN point.s = run.s THEN run.tied_positive ELSE 0 END,
             'above': run.above + CASE WHEN point.s = run.s THEN 0 ELSE run.tied END,
             'positive_above': run.positive_above + CASE WHEN point.s = run.s THEN 0 ELSE run.tied_positive END,
-            'total': run.total + CASE WHEN point.s = run.s OR run.tied = 0 THEN 0 ELSE run.tied * (((run.tied_positive / run.tied)) * (((run.positive_above + run.tied_positive)) / ((run.above + run.tied)))) END})],
+            'total': run.total + CASE WHEN point.s = run.s OR run.tied = 0 THEN 0 ELSE run.tied * (((run.tied_positive / run.tied)) * (1e0 * ((run.positive_above + run.tied_positive)) / ((run.above + run.tied)))) END})],
     lambda run: (run.total / nullif(run.positive_above, 0)))[1] END;
 
 -- The mean, over the positives, of the precision at their score.
@@ -92,85 +92,85 @@ CREATE OR REPLACE MACRO average_precision_score(y_true, y_score, sample_weight :
     CASE WHEN apportion_one_each([apportion_negatives(y_true, pos_label)])
     THEN apportion_average_precision(apportion_binary(y_true, pos_label), apportion_number(y_score), apportion_weight(sample_weight)) END;
 
-CREATE OR REPLACE MACRO apportion_accuracy(y, p, w) AS apportion_finite((CAST(sum(w * ((y * p) + ((1 - y) * (1 - p)))) AS DOUBLE) / nullif(fsum(CASE WHEN (y + p) IS NOT NULL THEN w END), 0)));
+CREATE OR REPLACE MACRO apportion_accuracy(y, p, w) AS apportion_finite((1e0 * CAST(sum(w * ((y * p) + ((1 - y) * (1 - p)))) AS DOUBLE) / nullif(fsum(CASE WHEN (y + p) IS NOT NULL THEN w END), 0)));
 
 -- The share of predictions that are right.
 CREATE OR REPLACE MACRO accuracy_score(y_true, y_pred, sample_weight := 1, pos_label := NULL) AS
     apportion_accuracy(1, apportion_same_class(y_true, y_pred), apportion_weight(sample_weight));
 
-CREATE OR REPLACE MACRO apportion_precision(y, p, w) AS apportion_finite((CAST(sum(w * ((y * p))) AS DOUBLE) / nullif(CAST(sum(w * ((y * p) + ((1 - y) * p))) AS DOUBLE), 0)));
+CREATE OR REPLACE MACRO apportion_precision(y, p, w) AS apportion_finite((1e0 * CAST(sum(w * ((y * p))) AS DOUBLE) / nullif(CAST(sum(w * ((y * p) + ((1 - y) * p))) AS DOUBLE), 0)));
 
 -- The share of predicted positives that are positive.
 CREATE OR REPLACE MACRO precision_score(y_true, y_pred, sample_weight := 1, pos_label := NULL) AS
     CASE WHEN apportion_two_labels(y_true, y_pred, pos_label)
     THEN apportion_precision(apportion_binary(y_true, pos_label), apportion_binary(y_pred, pos_label), apportion_weight(sample_weight)) END;
 
-CREATE OR REPLACE MACRO apportion_recall(y, p, w) AS apportion_finite((CAST(sum(w * ((y * p))) AS DOUBLE) / nullif(CAST(sum(w * ((y * p) + (y * (1 - p)))) AS DOUBLE), 0)));
+CREATE OR REPLACE MACRO apportion_recall(y, p, w) AS apportion_finite((1e0 * CAST(sum(w * ((y * p))) AS DOUBLE) / nullif(CAST(sum(w * ((y * p) + (y * (1 - p)))) AS DOUBLE), 0)));
 
 -- The share of positives that are predicted positive.
 CREATE OR REPLACE MACRO recall_score(y_true, y_pred, sample_weight := 1, pos_label := NULL) AS
     CASE WHEN apportion_two_labels(y_true, y_pred, pos_label)
     THEN apportion_recall(apportion_binary(y_true, pos_label), apportion_binary(y_pred, pos_label), apportion_weight(sample_weight)) END;
 
-CREATE OR REPLACE MACRO apportion_specificity(y, p, w) AS apportion_finite((CAST(sum(w * (((1 - y) * (1 - p)))) AS DOUBLE) / nullif(CAST(sum(w * (((1 - y) * (1 - p)) + ((1 - y) * p))) AS DOUBLE), 0)));
+CREATE OR REPLACE MACRO apportion_specificity(y, p, w) AS apportion_finite((1e0 * CAST(sum(w * (((1 - y) * (1 - p)))) AS DOUBLE) / nullif(CAST(sum(w * (((1 - y) * (1 - p)) + ((1 - y) * p))) AS DOUBLE), 0)));
 
 -- The share of negatives that are predicted negative.
 CREATE OR REPLACE MACRO specificity_score(y_true, y_pred, sample_weight := 1, pos_label := NULL) AS
     CASE WHEN apportion_two_labels(y_true, y_pred, pos_label)
     THEN apportion_specificity(apportion_binary(y_true, pos_label), apportion_binary(y_pred, pos_label), apportion_weight(sample_weight)) END;
 
-CREATE OR REPLACE MACRO apportion_f1(y, p, w) AS apportion_finite((CAST(sum(w * (2 * (y * p))) AS DOUBLE) / nullif(CAST(sum(w * (2 * (y * p) + ((1 - y) * p) + (y * (1 - p)))) AS DOUBLE), 0)));
+CREATE OR REPLACE MACRO apportion_f1(y, p, w) AS apportion_finite((1e0 * CAST(sum(w * (2 * (y * p))) AS DOUBLE) / nullif(CAST(sum(w * (2 * (y * p) + ((1 - y) * p) + (y * (1 - p)))) AS DOUBLE), 0)));
 
 -- The harmonic mean of precision and recall.
 CREATE OR REPLACE MACRO f1_score(y_true, y_pred, sample_weight := 1, pos_label := NULL) AS
     CASE WHEN apportion_two_labels(y_true, y_pred, pos_label)
     THEN apportion_f1(apportion_binary(y_true, pos_label), apportion_binary(y_pred, pos_label), apportion_weight(sample_weight)) END;
 
-CREATE OR REPLACE MACRO apportion_log_loss(y, p, w) AS apportion_finite((CAST(sum(w * (-ln(CASE WHEN abs(1 - y - p) < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE abs(1 - y - p) END))) AS DOUBLE) / nullif(fsum(CASE WHEN (y + p) IS NOT NULL THEN w END), 0)));
+CREATE OR REPLACE MACRO apportion_log_loss(y, p, w) AS apportion_finite((1e0 * CAST(sum(w * (-ln(CASE WHEN abs(1 - y - p) < 2.220446049250313e-16 THEN 2.220446049250313e-16 ELSE abs(1 - y - p) END))) AS DOUBLE) / nullif(fsum(CASE WHEN (y + p) IS NOT NULL THEN w END), 0)));
 
 -- The mean negative logarithm of the probability given to the true class.
 CREATE OR REPLACE MACRO log_loss(y_true, y_score, sample_weight := 1, pos_label := NULL) AS
     CASE WHEN apportion_one_each([apportion_negatives(y_true, pos_label)])
     THEN apportion_log_loss(apportion_binary(y_true, pos_label), apportion_probability(y_score), apportion_weight(sample_weight)) END;
 
-CREATE OR REPLACE MACRO apportion_brier_score(y, p, w) AS apportion_finite((CAST(sum(w * ((y - p) * (y - p))) AS DOUBLE) / nullif(fsum(CASE WHEN (y + p) IS NOT NULL THEN w END), 0)));
+CREATE OR REPLACE MACRO apportion_brier_score(y, p, w) AS apportion_finite((1e0 * CAST(sum(w * ((y - p) * (y - p))) AS DOUBLE) / nullif(fsum(CASE WHEN (y + p) IS NOT NULL THEN w END), 0)));
 
 -- The mean squared error of the probabilities.
 CREATE OR REPLACE MACRO brier_score_loss(y_true, y_score, sample_weight := 1, pos_label := NULL) AS
     CASE WHEN apportion_one_each([apportion_negatives(y_true, pos_label)])
     THEN apportion_brier_score(apportion_binary(y_true, pos_label), apportion_probability(y_score), apportion_weight(sample_weight)) END;
 
-CREATE OR REPLACE MACRO apportion_mae(y, p, w) AS apportion_finite((CAST(sum(w * (abs(y - p))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
+CREATE OR REPLACE MACRO apportion_mae(y, p, w) AS apportion_finite((1e0 * CAST(sum(w * (abs(y - p))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
 
 -- Mean absolute error.
 CREATE OR REPLACE MACRO mean_absolute_error(y_true, y_pred, sample_weight := 1) AS
     apportion_mae(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
 
-CREATE OR REPLACE MACRO apportion_mape(y, p, w) AS apportion_finite((CAST(sum(w * (abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
+CREATE OR REPLACE MACRO apportion_mape(y, p, w) AS apportion_finite((1e0 * CAST(sum(w * (abs(y - p) / greatest(abs(y), 2.220446049250313e-16))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
 
 -- Mean absolute error as a share of the truth.
 CREATE OR REPLACE MACRO mean_absolute_percentage_error(y_true, y_pred, sample_weight := 1) AS
     apportion_mape(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
 
-CREATE OR REPLACE MACRO apportion_mse(y, p, w) AS apportion_finite((CAST(sum(w * ((y - p) * (y - p))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
+CREATE OR REPLACE MACRO apportion_mse(y, p, w) AS apportion_finite((1e0 * CAST(sum(w * ((y - p) * (y - p))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
 
 -- Mean squared error.
 CREATE OR REPLACE MACRO mean_squared_error(y_true, y_pred, sample_weight := 1) AS
     apportion_mse(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
 
-CREATE OR REPLACE MACRO apportion_msle(y, p, w) AS apportion_finite((CAST(sum(w * ((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p)))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
+CREATE OR REPLACE MACRO apportion_msle(y, p, w) AS apportion_finite((1e0 * CAST(sum(w * ((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p)))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0)));
 
 -- Mean squared error of log(1 + value).
 CREATE OR REPLACE MACRO mean_squared_log_error(y_true, y_pred, sample_weight := 1) AS
     apportion_msle(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
 
-CREATE OR REPLACE MACRO apportion_rmse(y, p, w) AS apportion_finite(sqrt((CAST(sum(w * ((y - p) * (y - p))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0))));
+CREATE OR REPLACE MACRO apportion_rmse(y, p, w) AS apportion_finite(sqrt((1e0 * CAST(sum(w * ((y - p) * (y - p))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0))));
 
 -- The square root of `mse`.
 CREATE OR REPLACE MACRO root_mean_squared_error(y_true, y_pred, sample_weight := 1) AS
     apportion_rmse(apportion_number(y_true), apportion_number(y_pred), apportion_weight(sample_weight));
 
-CREATE OR REPLACE MACRO apportion_rmsle(y, p, w) AS apportion_finite(sqrt((CAST(sum(w * ((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p)))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0))));
+CREATE OR REPLACE MACRO apportion_rmsle(y, p, w) AS apportion_finite(sqrt((1e0 * CAST(sum(w * ((ln(1 + y) - ln(1 + p)) * (ln(1 + y) - ln(1 + p)))) AS DOUBLE) / nullif(fsum(CASE WHEN (y - p) IS NOT NULL THEN w END), 0))));
 
 -- The square root of `msle`.
 CREATE OR REPLACE MACRO root_mean_squared_log_error(y_true, y_pred, sample_weight := 1) AS
@@ -237,7 +237,7 @@ parts AS MATERIALIZED (
 class_0 AS MATERIALIZED (
     SELECT part, CAST(count(*) AS DOUBLE) AS positive_0, any_value(sum_17) - count(*) AS negative_0,
         sum(((1) * (0.5e0 * (share_above * sum_17) + 0.5e0 * (weight_over)))) AS total_roc_auc_0,
-        sum(((1) * ((share_of_positives * sum_18) / (share_above * sum_17)))) AS total_average_precision_0
+        sum(((1) * (1e0 * (share_of_positives * sum_18) / (share_above * sum_17)))) AS total_average_precision_0
     FROM (
         SELECT *, cume_dist() OVER (PARTITION BY part ORDER BY weight_over ASC) AS share_of_positives
         FROM (
@@ -262,17 +262,17 @@ chunks AS (
     SELECT sums.*, ranks.* EXCLUDE (chunk, segment_0, segment_1),
         CAST((CASE WHEN sum_1 = 0 THEN roc_auc_0 END) AS DOUBLE) AS value_0,
         CAST((CASE WHEN sum_1 = 0 THEN average_precision_0 END) AS DOUBLE) AS value_1,
-        CAST((sum_3 / nullif(sum_2, 0)) AS DOUBLE) AS value_2,
-        CAST((sum_4 / nullif(sum_5, 0)) AS DOUBLE) AS value_3,
-        CAST((sum_4 / nullif(sum_6, 0)) AS DOUBLE) AS value_4,
-        CAST((sum_7 / nullif(sum_8, 0)) AS DOUBLE) AS value_5,
-        CAST((sum_9 / nullif(sum_10, 0)) AS DOUBLE) AS value_6,
+        CAST((1e0 * sum_3 / nullif(sum_2, 0)) AS DOUBLE) AS value_2,
+        CAST((1e0 * sum_4 / nullif(sum_5, 0)) AS DOUBLE) AS value_3,
+        CAST((1e0 * sum_4 / nullif(sum_6, 0)) AS DOUBLE) AS value_4,
+        CAST((1e0 * sum_7 / nullif(sum_8, 0)) AS DOUBLE) AS value_5,
+        CAST((1e0 * sum_9 / nullif(sum_10, 0)) AS DOUBLE) AS value_6,
         CAST(sum_11 AS DOUBLE) AS value_7,
         CAST(sum_12 AS DOUBLE) AS value_8,
         CAST(sum_13 AS DOUBLE) AS value_9,
         CAST(sum_14 AS DOUBLE) AS value_10,
-        CAST((sum_15 / nullif(sum_0, 0)) AS DOUBLE) AS value_11,
-        CAST((sum_16 / nullif(sum_0, 0)) AS DOUBLE) AS value_12
+        CAST((1e0 * sum_15 / nullif(sum_0, 0)) AS DOUBLE) AS value_11,
+        CAST((1e0 * sum_16 / nullif(sum_0, 0)) AS DOUBLE) AS value_12
     FROM sums
     LEFT JOIN ranks ON sums.chunk = ranks.chunk AND sums.segment_0 IS NOT DISTINCT FROM ranks.segment_0 AND sums.segment_1 IS NOT DISTINCT FROM ranks.segment_1
 )
@@ -334,7 +334,7 @@ class_0 AS MATERIALIZED (
     SELECT part,
         CAST(sum(w * t_0) AS DOUBLE) AS positive_0, CAST(sum(w * (1 - t_0)) AS DOUBLE) AS negative_0,
         sum(w * ((t_0) * (0.5e0 * (weight_above_0) + 0.5e0 * (weight_over_0)))) AS total_roc_auc_0,
-        sum(w * ((t_0) * ((positive_above_0) / nullif(weight_above_0, 0)))) AS total_average_precision_0
+        sum(w * ((t_0) * (1e0 * (positive_above_0) / nullif(weight_above_0, 0)))) AS total_average_precision_0
     FROM (
         SELECT * EXCLUDE (low_bits),
             sum(w * CAST(t_0 AS DOUBLE)) OVER by_score AS positive_above_0,
@@ -362,17 +362,17 @@ chunks AS (
     SELECT sums.*, ranks.* EXCLUDE (chunk, segment_0, segment_1),
         CAST((CASE WHEN sum_1 = 0 THEN roc_auc_0 END) AS DOUBLE) AS value_0,
         CAST((CASE WHEN sum_1 = 0 THEN average_precision_0 END) AS DOUBLE) AS value_1,
-        CAST((sum_3 / nullif(sum_4, 0)) AS DOUBLE) AS value_2,
-        CAST((sum_5 / nullif(sum_6, 0)) AS DOUBLE) AS value_3,
-        CAST((sum_5 / nullif(sum_7, 0)) AS DOUBLE) AS value_4,
-        CAST((sum_8 / nullif(sum_9, 0)) AS DOUBLE) AS value_5,
-        CAST((sum_10 / nullif(sum_11, 0)) AS DOUBLE) AS value_6,
+        CAST((1e0 * sum_3 / nullif(sum_4, 0)) AS DOUBLE) AS value_2,
+        CAST((1e0 * sum_5 / nullif(sum_6, 0)) AS DOUBLE) AS value_3,
+        CAST((1e0 * sum_5 / nullif(sum_7, 0)) AS DOUBLE) AS value_4,
+        CAST((1e0 * sum_8 / nullif(sum_9, 0)) AS DOUBLE) AS value_5,
+        CAST((1e0 * sum_10 / nullif(sum_11, 0)) AS DOUBLE) AS value_6,
         CAST(sum_12 AS DOUBLE) AS value_7,
         CAST(sum_13 AS DOUBLE) AS value_8,
         CAST(sum_14 AS DOUBLE) AS value_9,
         CAST(sum_15 AS DOUBLE) AS value_10,
-        CAST((sum_16 / nullif(sum_17, 0)) AS DOUBLE) AS value_11,
-        CAST((sum_18 / nullif(sum_17, 0)) AS DOUBLE) AS value_12
+        CAST((1e0 * sum_16 / nullif(sum_17, 0)) AS DOUBLE) AS value_11,
+        CAST((1e0 * sum_18 / nullif(sum_17, 0)) AS DOUBLE) AS value_12
     FROM sums
     LEFT JOIN ranks ON sums.chunk = ranks.chunk AND sums.segment_0 IS NOT DISTINCT FROM ranks.segment_0 AND sums.segment_1 IS NOT DISTINCT FROM ranks.segment_1
 )
@@ -406,9 +406,9 @@ ranked AS NOT MATERIALIZED (
     SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, chunk, segment_0, segment_1,
         t * beaten + (1 - t) * beaten_by AS roc_auc_row,
         (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) AS average_precision_row
-    FROM (SELECT *, positive_above / weight_above AS precision_at,
-        (positive_above - positive_tied / 2) / positive AS beaten_by,
-        1 - (weight_above / 2 + weight_over / 2 + positive_tied / 2 - positive_above) / negative AS beaten
+    FROM (SELECT *, 1e0 * positive_above / weight_above AS precision_at,
+        (positive_above - positive_tied / 2e0) / positive AS beaten_by,
+        1 - (weight_above / 2e0 + weight_over / 2e0 + positive_tied / 2e0 - positive_above) / negative AS beaten
     FROM (
         SELECT *, CAST(packed & 4611686018427387903 AS BIGINT) / 144115188075855872e0 AS penalty,
             CAST(share_from_below * part_size AS BIGINT) - rank_from_below + 1 AS alike,
@@ -475,27 +475,27 @@ chunks AS (
     SELECT sums.*,
         CAST((CASE WHEN sum_2 = 0 THEN (sum_1 / sum_0) END) AS DOUBLE) AS value_0,
         CAST((CASE WHEN sum_2 = 0 THEN sum_3 END) AS DOUBLE) AS value_1,
-        CAST((sum_5 / nullif(sum_4, 0)) AS DOUBLE) AS value_2,
-        CAST((sum_6 / nullif(sum_7, 0)) AS DOUBLE) AS value_3,
-        CAST((sum_6 / nullif(sum_8, 0)) AS DOUBLE) AS value_4,
-        CAST((sum_9 / nullif(sum_10, 0)) AS DOUBLE) AS value_5,
-        CAST((sum_11 / nullif(sum_12, 0)) AS DOUBLE) AS value_6,
+        CAST((1e0 * sum_5 / nullif(sum_4, 0)) AS DOUBLE) AS value_2,
+        CAST((1e0 * sum_6 / nullif(sum_7, 0)) AS DOUBLE) AS value_3,
+        CAST((1e0 * sum_6 / nullif(sum_8, 0)) AS DOUBLE) AS value_4,
+        CAST((1e0 * sum_9 / nullif(sum_10, 0)) AS DOUBLE) AS value_5,
+        CAST((1e0 * sum_11 / nullif(sum_12, 0)) AS DOUBLE) AS value_6,
         CAST(sum_13 AS DOUBLE) AS value_7,
         CAST(sum_14 AS DOUBLE) AS value_8,
         CAST(sum_15 AS DOUBLE) AS value_9,
         CAST(sum_16 AS DOUBLE) AS value_10,
-        CAST((sum_17 / nullif(sum_0, 0)) AS DOUBLE) AS value_11,
-        CAST((sum_18 / nullif(sum_0, 0)) AS DOUBLE) AS value_12
+        CAST((1e0 * sum_17 / nullif(sum_0, 0)) AS DOUBLE) AS value_11,
+        CAST((1e0 * sum_18 / nullif(sum_0, 0)) AS DOUBLE) AS value_12
     FROM sums
 )
 SELECT segment_0, segment_1, position, id AS identifier,
     CAST(roc_auc_row AS DOUBLE) * CASE WHEN isfinite(instances.value_0) THEN 1e0 END AS roc_auc_contribution,
     CAST(average_precision_row AS DOUBLE) * CASE WHEN isfinite(instances.value_1) THEN 1e0 END AS average_precision_contribution,
     CAST(((y * p) + ((1 - y) * (1 - p))) AS DOUBLE) * CASE WHEN isfinite(instances.value_2) THEN 1e0 END AS accuracy_contribution,
-    CAST((((y * p)) / nullif(((y * p) + ((1 - y) * p)), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_3) THEN 1e0 END AS precision_contribution,
-    CAST((((y * p)) / nullif(((y * p) + (y * (1 - p))), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_4) THEN 1e0 END AS recall_contribution,
-    CAST(((((1 - y) * (1 - p))) / nullif((((1 - y) * (1 - p)) + ((1 - y) * p)), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_5) THEN 1e0 END AS specificity_contribution,
-    CAST(((2 * (y * p)) / nullif((2 * (y * p) + ((1 - y) * p) + (y * (1 - p))), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_6) THEN 1e0 END AS f1_contribution,
+    CAST((1e0 * ((y * p)) / nullif(((y * p) + ((1 - y) * p)), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_3) THEN 1e0 END AS precision_contribution,
+    CAST((1e0 * ((y * p)) / nullif(((y * p) + (y * (1 - p))), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_4) THEN 1e0 END AS recall_contribution,
+    CAST((1e0 * (((1 - y) * (1 - p))) / nullif((((1 - y) * (1 - p)) + ((1 - y) * p)), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_5) THEN 1e0 END AS specificity_contribution,
+    CAST((1e0 * (2 * (y * p)) / nullif((2 * (y * p) + ((1 - y) * p) + (y * (1 - p))), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_6) THEN 1e0 END AS f1_contribution,
     CAST(((y * p)) AS DOUBLE) * CASE WHEN isfinite(instances.value_7) THEN 1e0 END AS true_positive_contribution,
     CAST((((1 - y) * (1 - p))) AS DOUBLE) * CASE WHEN isfinite(instances.value_8) THEN 1e0 END AS true_negative_contribution,
     CAST((((1 - y) * p)) AS DOUBLE) * CASE WHEN isfinite(instances.value_9) THEN 1e0 END AS false_positive_contribution,
@@ -532,8 +532,8 @@ ranked AS NOT MATERIALIZED (
         t * beaten + (1 - t) * beaten_by AS roc_auc_row,
         (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) AS average_precision_row
     FROM (SELECT *, coalesce(positive_above / nullif(weight_above, 0), 0) AS precision_at,
-        (positive_above - positive_tied / 2) / positive AS beaten_by,
-        1 - (weight_above / 2 + weight_over / 2 + positive_tied / 2 - positive_above) / negative AS beaten
+        (positive_above - positive_tied / 2e0) / positive AS beaten_by,
+        1 - (weight_above / 2e0 + weight_over / 2e0 + positive_tied / 2e0 - positive_above) / negative AS beaten
     FROM (
         WITH placed AS NOT MATERIALIZED (
                 SELECT *,
@@ -601,27 +601,27 @@ chunks AS (
     SELECT sums.*,
         CAST((CASE WHEN sum_3 = 0 THEN (sum_1 / sum_2) END) AS DOUBLE) AS value_0,
         CAST((CASE WHEN sum_3 = 0 THEN sum_4 END) AS DOUBLE) AS value_1,
-        CAST((sum_6 / nullif(sum_7, 0)) AS DOUBLE) AS value_2,
-        CAST((sum_8 / nullif(sum_9, 0)) AS DOUBLE) AS value_3,
-        CAST((sum_8 / nullif(sum_10, 0)) AS DOUBLE) AS value_4,
-        CAST((sum_11 / nullif(sum_12, 0)) AS DOUBLE) AS value_5,
-        CAST((sum_13 / nullif(sum_14, 0)) AS DOUBLE) AS value_6,
+        CAST((1e0 * sum_6 / nullif(sum_7, 0)) AS DOUBLE) AS value_2,
+        CAST((1e0 * sum_8 / nullif(sum_9, 0)) AS DOUBLE) AS value_3,
+        CAST((1e0 * sum_8 / nullif(sum_10, 0)) AS DOUBLE) AS value_4,
+        CAST((1e0 * sum_11 / nullif(sum_12, 0)) AS DOUBLE) AS value_5,
+        CAST((1e0 * sum_13 / nullif(sum_14, 0)) AS DOUBLE) AS value_6,
         CAST(sum_15 AS DOUBLE) AS value_7,
         CAST(sum_16 AS DOUBLE) AS value_8,
         CAST(sum_17 AS DOUBLE) AS value_9,
         CAST(sum_18 AS DOUBLE) AS value_10,
-        CAST((sum_19 / nullif(sum_2, 0)) AS DOUBLE) AS value_11,
-        CAST((sum_20 / nullif(sum_2, 0)) AS DOUBLE) AS value_12
+        CAST((1e0 * sum_19 / nullif(sum_2, 0)) AS DOUBLE) AS value_11,
+        CAST((1e0 * sum_20 / nullif(sum_2, 0)) AS DOUBLE) AS value_12
     FROM sums
 )
 SELECT segment_0, segment_1, position, id AS identifier,
     CAST(roc_auc_row AS DOUBLE) * CASE WHEN isfinite(instances.value_0) THEN 1e0 END AS roc_auc_contribution,
     CAST(w * average_precision_row AS DOUBLE) * CASE WHEN isfinite(instances.value_1) THEN 1e0 END AS average_precision_contribution,
     CAST(((y * p) + ((1 - y) * (1 - p))) AS DOUBLE) * CASE WHEN isfinite(instances.value_2) THEN 1e0 END AS accuracy_contribution,
-    CAST((((y * p)) / nullif(((y * p) + ((1 - y) * p)), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_3) THEN 1e0 END AS precision_contribution,
-    CAST((((y * p)) / nullif(((y * p) + (y * (1 - p))), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_4) THEN 1e0 END AS recall_contribution,
-    CAST(((((1 - y) * (1 - p))) / nullif((((1 - y) * (1 - p)) + ((1 - y) * p)), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_5) THEN 1e0 END AS specificity_contribution,
-    CAST(((2 * (y * p)) / nullif((2 * (y * p) + ((1 - y) * p) + (y * (1 - p))), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_6) THEN 1e0 END AS f1_contribution,
+    CAST((1e0 * ((y * p)) / nullif(((y * p) + ((1 - y) * p)), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_3) THEN 1e0 END AS precision_contribution,
+    CAST((1e0 * ((y * p)) / nullif(((y * p) + (y * (1 - p))), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_4) THEN 1e0 END AS recall_contribution,
+    CAST((1e0 * (((1 - y) * (1 - p))) / nullif((((1 - y) * (1 - p)) + ((1 - y) * p)), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_5) THEN 1e0 END AS specificity_contribution,
+    CAST((1e0 * (2 * (y * p)) / nullif((2 * (y * p) + ((1 - y) * p) + (y * (1 - p))), 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_6) THEN 1e0 END AS f1_contribution,
     CAST((w * (y * p)) AS DOUBLE) * CASE WHEN isfinite(instances.value_7) THEN 1e0 END AS true_positive_contribution,
     CAST((w * ((1 - y) * (1 - p))) AS DOUBLE) * CASE WHEN isfinite(instances.value_8) THEN 1e0 END AS true_negative_contribution,
     CAST((w * ((1 - y) * p)) AS DOUBLE) * CASE WHEN isfinite(instances.value_9) THEN 1e0 END AS false_positive_contribution,
@@ -662,12 +662,12 @@ sums AS (
 ),
 chunks AS (
     SELECT sums.*,
-        CAST((sum_1 / nullif(sum_0, 0)) AS DOUBLE) AS value_0,
-        CAST((sum_2 / nullif(sum_0, 0)) AS DOUBLE) AS value_1,
-        CAST((sum_3 / nullif(sum_0, 0)) AS DOUBLE) AS value_2,
-        CAST((sum_4 / nullif(sum_0, 0)) AS DOUBLE) AS value_3,
-        CAST(sqrt((sum_3 / nullif(sum_0, 0))) AS DOUBLE) AS value_4,
-        CAST(sqrt((sum_4 / nullif(sum_0, 0))) AS DOUBLE) AS value_5,
+        CAST((1e0 * sum_1 / nullif(sum_0, 0)) AS DOUBLE) AS value_0,
+        CAST((1e0 * sum_2 / nullif(sum_0, 0)) AS DOUBLE) AS value_1,
+        CAST((1e0 * sum_3 / nullif(sum_0, 0)) AS DOUBLE) AS value_2,
+        CAST((1e0 * sum_4 / nullif(sum_0, 0)) AS DOUBLE) AS value_3,
+        CAST(sqrt((1e0 * sum_3 / nullif(sum_0, 0))) AS DOUBLE) AS value_4,
+        CAST(sqrt((1e0 * sum_4 / nullif(sum_0, 0))) AS DOUBLE) AS value_5,
         CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite(sum_3 + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - sum_3 / (sum_6 - sum_5 * sum_5 / sum_0) WHEN sum_3 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
         CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite((sum_8 - sum_7 * sum_7 / sum_0) + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - (sum_8 - sum_7 * sum_7 / sum_0) / (sum_6 - sum_5 * sum_5 / sum_0) WHEN (sum_8 - sum_7 * sum_7 / sum_0) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
     FROM sums
@@ -698,12 +698,12 @@ sums AS (
 ),
 chunks AS (
     SELECT sums.*,
-        CAST((sum_1 / nullif(sum_0, 0)) AS DOUBLE) AS value_0,
-        CAST((sum_2 / nullif(sum_0, 0)) AS DOUBLE) AS value_1,
-        CAST((sum_3 / nullif(sum_0, 0)) AS DOUBLE) AS value_2,
-        CAST((sum_4 / nullif(sum_0, 0)) AS DOUBLE) AS value_3,
-        CAST(sqrt((sum_3 / nullif(sum_0, 0))) AS DOUBLE) AS value_4,
-        CAST(sqrt((sum_4 / nullif(sum_0, 0))) AS DOUBLE) AS value_5,
+        CAST((1e0 * sum_1 / nullif(sum_0, 0)) AS DOUBLE) AS value_0,
+        CAST((1e0 * sum_2 / nullif(sum_0, 0)) AS DOUBLE) AS value_1,
+        CAST((1e0 * sum_3 / nullif(sum_0, 0)) AS DOUBLE) AS value_2,
+        CAST((1e0 * sum_4 / nullif(sum_0, 0)) AS DOUBLE) AS value_3,
+        CAST(sqrt((1e0 * sum_3 / nullif(sum_0, 0))) AS DOUBLE) AS value_4,
+        CAST(sqrt((1e0 * sum_4 / nullif(sum_0, 0))) AS DOUBLE) AS value_5,
         CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite(sum_3 + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - sum_3 / (sum_6 - sum_5 * sum_5 / sum_0) WHEN sum_3 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
         CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite((sum_8 - sum_7 * sum_7 / sum_0) + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - (sum_8 - sum_7 * sum_7 / sum_0) / (sum_6 - sum_5 * sum_5 / sum_0) WHEN (sum_8 - sum_7 * sum_7 / sum_0) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
     FROM sums
@@ -751,12 +751,12 @@ sums AS (
 ),
 chunks AS (
     SELECT sums.*,
-        CAST((sum_1 / nullif(sum_2, 0)) AS DOUBLE) AS value_0,
-        CAST((sum_3 / nullif(sum_2, 0)) AS DOUBLE) AS value_1,
-        CAST((sum_4 / nullif(sum_2, 0)) AS DOUBLE) AS value_2,
-        CAST((sum_5 / nullif(sum_2, 0)) AS DOUBLE) AS value_3,
-        CAST(sqrt((sum_4 / nullif(sum_2, 0))) AS DOUBLE) AS value_4,
-        CAST(sqrt((sum_5 / nullif(sum_2, 0))) AS DOUBLE) AS value_5,
+        CAST((1e0 * sum_1 / nullif(sum_2, 0)) AS DOUBLE) AS value_0,
+        CAST((1e0 * sum_3 / nullif(sum_2, 0)) AS DOUBLE) AS value_1,
+        CAST((1e0 * sum_4 / nullif(sum_2, 0)) AS DOUBLE) AS value_2,
+        CAST((1e0 * sum_5 / nullif(sum_2, 0)) AS DOUBLE) AS value_3,
+        CAST(sqrt((1e0 * sum_4 / nullif(sum_2, 0))) AS DOUBLE) AS value_4,
+        CAST(sqrt((1e0 * sum_5 / nullif(sum_2, 0))) AS DOUBLE) AS value_5,
         CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite(sum_4 + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - sum_4 / (sum_7 - sum_6 * sum_6 / sum_2) WHEN sum_4 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
         CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite((sum_9 - sum_8 * sum_8 / sum_2) + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - (sum_9 - sum_8 * sum_8 / sum_2) / (sum_7 - sum_6 * sum_6 / sum_2) WHEN (sum_9 - sum_8 * sum_8 / sum_2) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
     FROM sums
@@ -789,12 +789,12 @@ sums AS (
 ),
 chunks AS (
     SELECT sums.*,
-        CAST((sum_1 / nullif(sum_2, 0)) AS DOUBLE) AS value_0,
-        CAST((sum_3 / nullif(sum_2, 0)) AS DOUBLE) AS value_1,
-        CAST((sum_4 / nullif(sum_2, 0)) AS DOUBLE) AS value_2,
-        CAST((sum_5 / nullif(sum_2, 0)) AS DOUBLE) AS value_3,
-        CAST(sqrt((sum_4 / nullif(sum_2, 0))) AS DOUBLE) AS value_4,
-        CAST(sqrt((sum_5 / nullif(sum_2, 0))) AS DOUBLE) AS value_5,
+        CAST((1e0 * sum_1 / nullif(sum_2, 0)) AS DOUBLE) AS value_0,
+        CAST((1e0 * sum_3 / nullif(sum_2, 0)) AS DOUBLE) AS value_1,
+        CAST((1e0 * sum_4 / nullif(sum_2, 0)) AS DOUBLE) AS value_2,
+        CAST((1e0 * sum_5 / nullif(sum_2, 0)) AS DOUBLE) AS value_3,
+        CAST(sqrt((1e0 * sum_4 / nullif(sum_2, 0))) AS DOUBLE) AS value_4,
+        CAST(sqrt((1e0 * sum_5 / nullif(sum_2, 0))) AS DOUBLE) AS value_5,
         CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite(sum_4 + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - sum_4 / (sum_7 - sum_6 * sum_6 / sum_2) WHEN sum_4 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
         CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite((sum_9 - sum_8 * sum_8 / sum_2) + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - (sum_9 - sum_8 * sum_8 / sum_2) / (sum_7 - sum_6 * sum_6 / sum_2) WHEN (sum_9 - sum_8 * sum_8 / sum_2) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
     FROM sums
@@ -840,12 +840,12 @@ sums AS (
 ),
 chunks AS (
     SELECT sums.*,
-        CAST((sum_1 / nullif(sum_0, 0)) AS DOUBLE) AS value_0,
-        CAST((sum_2 / nullif(sum_0, 0)) AS DOUBLE) AS value_1,
-        CAST((sum_3 / nullif(sum_0, 0)) AS DOUBLE) AS value_2,
-        CAST((sum_4 / nullif(sum_0, 0)) AS DOUBLE) AS value_3,
-        CAST(sqrt((sum_3 / nullif(sum_0, 0))) AS DOUBLE) AS value_4,
-        CAST(sqrt((sum_4 / nullif(sum_0, 0))) AS DOUBLE) AS value_5,
+        CAST((1e0 * sum_1 / nullif(sum_0, 0)) AS DOUBLE) AS value_0,
+        CAST((1e0 * sum_2 / nullif(sum_0, 0)) AS DOUBLE) AS value_1,
+        CAST((1e0 * sum_3 / nullif(sum_0, 0)) AS DOUBLE) AS value_2,
+        CAST((1e0 * sum_4 / nullif(sum_0, 0)) AS DOUBLE) AS value_3,
+        CAST(sqrt((1e0 * sum_3 / nullif(sum_0, 0))) AS DOUBLE) AS value_4,
+        CAST(sqrt((1e0 * sum_4 / nullif(sum_0, 0))) AS DOUBLE) AS value_5,
         CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite(sum_3 + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - sum_3 / (sum_6 - sum_5 * sum_5 / sum_0) WHEN sum_3 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
         CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_0 = 0 OR NOT isfinite((sum_8 - sum_7 * sum_7 / sum_0) + (sum_6 - sum_5 * sum_5 / sum_0)) THEN NULL WHEN (sum_6 - sum_5 * sum_5 / sum_0) > 0 THEN 1 - (sum_8 - sum_7 * sum_7 / sum_0) / (sum_6 - sum_5 * sum_5 / sum_0) WHEN (sum_8 - sum_7 * sum_7 / sum_0) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
     FROM sums
@@ -895,12 +895,12 @@ sums AS (
 ),
 chunks AS (
     SELECT sums.*,
-        CAST((sum_1 / nullif(sum_2, 0)) AS DOUBLE) AS value_0,
-        CAST((sum_3 / nullif(sum_2, 0)) AS DOUBLE) AS value_1,
-        CAST((sum_4 / nullif(sum_2, 0)) AS DOUBLE) AS value_2,
-        CAST((sum_5 / nullif(sum_2, 0)) AS DOUBLE) AS value_3,
-        CAST(sqrt((sum_4 / nullif(sum_2, 0))) AS DOUBLE) AS value_4,
-        CAST(sqrt((sum_5 / nullif(sum_2, 0))) AS DOUBLE) AS value_5,
+        CAST((1e0 * sum_1 / nullif(sum_2, 0)) AS DOUBLE) AS value_0,
+        CAST((1e0 * sum_3 / nullif(sum_2, 0)) AS DOUBLE) AS value_1,
+        CAST((1e0 * sum_4 / nullif(sum_2, 0)) AS DOUBLE) AS value_2,
+        CAST((1e0 * sum_5 / nullif(sum_2, 0)) AS DOUBLE) AS value_3,
+        CAST(sqrt((1e0 * sum_4 / nullif(sum_2, 0))) AS DOUBLE) AS value_4,
+        CAST(sqrt((1e0 * sum_5 / nullif(sum_2, 0))) AS DOUBLE) AS value_5,
         CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite(sum_4 + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - sum_4 / (sum_7 - sum_6 * sum_6 / sum_2) WHEN sum_4 > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_6,
         CAST((CASE WHEN sum_0 < 2 THEN NULL WHEN sum_2 = 0 OR NOT isfinite((sum_9 - sum_8 * sum_8 / sum_2) + (sum_7 - sum_6 * sum_6 / sum_2)) THEN NULL WHEN (sum_7 - sum_6 * sum_6 / sum_2) > 0 THEN 1 - (sum_9 - sum_8 * sum_8 / sum_2) / (sum_7 - sum_6 * sum_6 / sum_2) WHEN (sum_9 - sum_8 * sum_8 / sum_2) > 0 THEN 0 ELSE 1 END) AS DOUBLE) AS value_7
     FROM sums
@@ -963,7 +963,7 @@ parts AS MATERIALIZED (
 class_0 AS MATERIALIZED (
     SELECT part, CAST(count(*) AS DOUBLE) AS positive_0, any_value(sum_12) - count(*) AS negative_0,
         sum(((1) * (0.5e0 * (share_above * sum_12) + 0.5e0 * (weight_over)))) AS total_roc_auc_0,
-        sum(((1) * ((share_of_positives * sum_13) / (share_above * sum_12)))) AS total_average_precision_0
+        sum(((1) * (1e0 * (share_of_positives * sum_13) / (share_above * sum_12)))) AS total_average_precision_0
     FROM (
         SELECT *, cume_dist() OVER (PARTITION BY part ORDER BY weight_over ASC) AS share_of_positives
         FROM (
@@ -988,13 +988,13 @@ chunks AS (
     SELECT sums.*, ranks.* EXCLUDE (chunk, segment_0, segment_1),
         CAST((CASE WHEN sum_1 = 0 THEN roc_auc_0 END) AS DOUBLE) AS value_0,
         CAST((CASE WHEN sum_1 = 0 THEN average_precision_0 END) AS DOUBLE) AS value_1,
-        CAST((sum_3 / nullif(sum_2, 0)) AS DOUBLE) AS value_2,
-        CAST((CASE WHEN sum_4 = 0 THEN 0 * sum_3 ELSE sum_3 / sum_4 END) AS DOUBLE) AS value_3,
-        CAST((CASE WHEN sum_5 = 0 THEN 0 * sum_3 ELSE sum_3 / sum_5 END) AS DOUBLE) AS value_4,
-        CAST((sum_6 / nullif(sum_7, 0)) AS DOUBLE) AS value_5,
-        CAST((CASE WHEN sum_9 = 0 THEN 0 * sum_8 ELSE sum_8 / sum_9 END) AS DOUBLE) AS value_6,
-        CAST((sum_10 / nullif(sum_0, 0)) AS DOUBLE) AS value_7,
-        CAST((sum_11 / nullif(sum_0, 0)) AS DOUBLE) AS value_8
+        CAST((1e0 * sum_3 / nullif(sum_2, 0)) AS DOUBLE) AS value_2,
+        CAST((CASE WHEN sum_4 = 0 THEN 0 * sum_3 ELSE 1e0 * sum_3 / sum_4 END) AS DOUBLE) AS value_3,
+        CAST((CASE WHEN sum_5 = 0 THEN 0 * sum_3 ELSE 1e0 * sum_3 / sum_5 END) AS DOUBLE) AS value_4,
+        CAST((1e0 * sum_6 / nullif(sum_7, 0)) AS DOUBLE) AS value_5,
+        CAST((CASE WHEN sum_9 = 0 THEN 0 * sum_8 ELSE 1e0 * sum_8 / sum_9 END) AS DOUBLE) AS value_6,
+        CAST((1e0 * sum_10 / nullif(sum_0, 0)) AS DOUBLE) AS value_7,
+        CAST((1e0 * sum_11 / nullif(sum_0, 0)) AS DOUBLE) AS value_8
     FROM sums
     LEFT JOIN ranks ON sums.chunk = ranks.chunk AND sums.segment_0 IS NOT DISTINCT FROM ranks.segment_0 AND sums.segment_1 IS NOT DISTINCT FROM ranks.segment_1
 )
@@ -1051,7 +1051,7 @@ class_0 AS MATERIALIZED (
     SELECT part,
         CAST(sum(w * t_0) AS DOUBLE) AS positive_0, CAST(sum(w * (1 - t_0)) AS DOUBLE) AS negative_0,
         sum(w * ((t_0) * (0.5e0 * (weight_above_0) + 0.5e0 * (weight_over_0)))) AS total_roc_auc_0,
-        sum(w * ((t_0) * ((positive_above_0) / nullif(weight_above_0, 0)))) AS total_average_precision_0
+        sum(w * ((t_0) * (1e0 * (positive_above_0) / nullif(weight_above_0, 0)))) AS total_average_precision_0
     FROM (
         SELECT * EXCLUDE (low_bits),
             sum(w * CAST(t_0 AS DOUBLE)) OVER by_score AS positive_above_0,
@@ -1079,13 +1079,13 @@ chunks AS (
     SELECT sums.*, ranks.* EXCLUDE (chunk, segment_0, segment_1),
         CAST((CASE WHEN sum_1 = 0 THEN roc_auc_0 END) AS DOUBLE) AS value_0,
         CAST((CASE WHEN sum_1 = 0 THEN average_precision_0 END) AS DOUBLE) AS value_1,
-        CAST((sum_3 / nullif(sum_4, 0)) AS DOUBLE) AS value_2,
-        CAST((CASE WHEN sum_5 = 0 THEN 0 * sum_3 ELSE sum_3 / sum_5 END) AS DOUBLE) AS value_3,
-        CAST((CASE WHEN sum_6 = 0 THEN 0 * sum_3 ELSE sum_3 / sum_6 END) AS DOUBLE) AS value_4,
-        CAST((sum_7 / nullif(sum_8, 0)) AS DOUBLE) AS value_5,
-        CAST((CASE WHEN sum_10 = 0 THEN 0 * sum_9 ELSE sum_9 / sum_10 END) AS DOUBLE) AS value_6,
-        CAST((sum_11 / nullif(sum_12, 0)) AS DOUBLE) AS value_7,
-        CAST((sum_13 / nullif(sum_12, 0)) AS DOUBLE) AS value_8
+        CAST((1e0 * sum_3 / nullif(sum_4, 0)) AS DOUBLE) AS value_2,
+        CAST((CASE WHEN sum_5 = 0 THEN 0 * sum_3 ELSE 1e0 * sum_3 / sum_5 END) AS DOUBLE) AS value_3,
+        CAST((CASE WHEN sum_6 = 0 THEN 0 * sum_3 ELSE 1e0 * sum_3 / sum_6 END) AS DOUBLE) AS value_4,
+        CAST((1e0 * sum_7 / nullif(sum_8, 0)) AS DOUBLE) AS value_5,
+        CAST((CASE WHEN sum_10 = 0 THEN 0 * sum_9 ELSE 1e0 * sum_9 / sum_10 END) AS DOUBLE) AS value_6,
+        CAST((1e0 * sum_11 / nullif(sum_12, 0)) AS DOUBLE) AS value_7,
+        CAST((1e0 * sum_13 / nullif(sum_12, 0)) AS DOUBLE) AS value_8
     FROM sums
     LEFT JOIN ranks ON sums.chunk = ranks.chunk AND sums.segment_0 IS NOT DISTINCT FROM ranks.segment_0 AND sums.segment_1 IS NOT DISTINCT FROM ranks.segment_1
 )
@@ -1119,9 +1119,9 @@ ranked AS NOT MATERIALIZED (
     SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, chunk, segment_0, segment_1,
         t * beaten + (1 - t) * beaten_by AS roc_auc_row,
         (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) AS average_precision_row
-    FROM (SELECT *, positive_above / weight_above AS precision_at,
-        (positive_above - positive_tied / 2) / positive AS beaten_by,
-        1 - (weight_above / 2 + weight_over / 2 + positive_tied / 2 - positive_above) / negative AS beaten
+    FROM (SELECT *, 1e0 * positive_above / weight_above AS precision_at,
+        (positive_above - positive_tied / 2e0) / positive AS beaten_by,
+        1 - (weight_above / 2e0 + weight_over / 2e0 + positive_tied / 2e0 - positive_above) / negative AS beaten
     FROM (
         SELECT *, CAST(packed & 4611686018427387903 AS BIGINT) / 144115188075855872e0 AS penalty,
             CAST(share_from_below * part_size AS BIGINT) - rank_from_below + 1 AS alike,
@@ -1183,23 +1183,23 @@ chunks AS (
     SELECT sums.*,
         CAST((CASE WHEN sum_2 = 0 THEN (sum_1 / sum_0) END) AS DOUBLE) AS value_0,
         CAST((CASE WHEN sum_2 = 0 THEN sum_3 END) AS DOUBLE) AS value_1,
-        CAST((sum_5 / nullif(sum_4, 0)) AS DOUBLE) AS value_2,
-        CAST((CASE WHEN sum_6 = 0 THEN 0 * sum_5 ELSE sum_5 / sum_6 END) AS DOUBLE) AS value_3,
-        CAST((CASE WHEN sum_7 = 0 THEN 0 * sum_5 ELSE sum_5 / sum_7 END) AS DOUBLE) AS value_4,
-        CAST((sum_8 / nullif(sum_9, 0)) AS DOUBLE) AS value_5,
-        CAST((CASE WHEN sum_11 = 0 THEN 0 * sum_10 ELSE sum_10 / sum_11 END) AS DOUBLE) AS value_6,
-        CAST((sum_12 / nullif(sum_0, 0)) AS DOUBLE) AS value_7,
-        CAST((sum_13 / nullif(sum_0, 0)) AS DOUBLE) AS value_8
+        CAST((1e0 * sum_5 / nullif(sum_4, 0)) AS DOUBLE) AS value_2,
+        CAST((CASE WHEN sum_6 = 0 THEN 0 * sum_5 ELSE 1e0 * sum_5 / sum_6 END) AS DOUBLE) AS value_3,
+        CAST((CASE WHEN sum_7 = 0 THEN 0 * sum_5 ELSE 1e0 * sum_5 / sum_7 END) AS DOUBLE) AS value_4,
+        CAST((1e0 * sum_8 / nullif(sum_9, 0)) AS DOUBLE) AS value_5,
+        CAST((CASE WHEN sum_11 = 0 THEN 0 * sum_10 ELSE 1e0 * sum_10 / sum_11 END) AS DOUBLE) AS value_6,
+        CAST((1e0 * sum_12 / nullif(sum_0, 0)) AS DOUBLE) AS value_7,
+        CAST((1e0 * sum_13 / nullif(sum_0, 0)) AS DOUBLE) AS value_8
     FROM sums
 )
 SELECT segment_0, segment_1, position, id AS identifier,
     CAST(roc_auc_row AS DOUBLE) * CASE WHEN isfinite(instances.value_0) THEN 1e0 END AS roc_auc_contribution,
     CAST(average_precision_row AS DOUBLE) * CASE WHEN isfinite(instances.value_1) THEN 1e0 END AS average_precision_contribution,
     CAST(((y * p)) AS DOUBLE) * CASE WHEN isfinite(instances.value_2) THEN 1e0 END AS accuracy_contribution,
-    CAST((CASE WHEN sum_6 = 0 THEN 0 * (((y * p))) ELSE (((y * p))) / sum_6 END) AS DOUBLE) * CASE WHEN isfinite(instances.value_3) THEN 1e0 END AS precision_contribution,
-    CAST((CASE WHEN sum_7 = 0 THEN 0 * (((y * p))) ELSE (((y * p))) / sum_7 END) AS DOUBLE) * CASE WHEN isfinite(instances.value_4) THEN 1e0 END AS recall_contribution,
-    CAST((((((1 - y) * (1 - p)))) / nullif(sum_9, 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_5) THEN 1e0 END AS specificity_contribution,
-    CAST((CASE WHEN sum_11 = 0 THEN 0 * ((2 * (y * p))) ELSE ((2 * (y * p))) / sum_11 END) AS DOUBLE) * CASE WHEN isfinite(instances.value_6) THEN 1e0 END AS f1_contribution,
+    CAST((CASE WHEN sum_6 = 0 THEN 0 * (((y * p))) ELSE 1e0 * (((y * p))) / sum_6 END) AS DOUBLE) * CASE WHEN isfinite(instances.value_3) THEN 1e0 END AS precision_contribution,
+    CAST((CASE WHEN sum_7 = 0 THEN 0 * (((y * p))) ELSE 1e0 * (((y * p))) / sum_7 END) AS DOUBLE) * CASE WHEN isfinite(instances.value_4) THEN 1e0 END AS recall_contribution,
+    CAST((1e0 * ((((1 - y) * (1 - p)))) / nullif(sum_9, 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_5) THEN 1e0 END AS specificity_contribution,
+    CAST((CASE WHEN sum_11 = 0 THEN 0 * ((2 * (y * p))) ELSE 1e0 * ((2 * (y * p))) / sum_11 END) AS DOUBLE) * CASE WHEN isfinite(instances.value_6) THEN 1e0 END AS f1_contribution,
     CAST((log_loss_term) AS DOUBLE) * CASE WHEN isfinite(instances.value_7) THEN 1e0 END AS log_loss_contribution,
     CAST((brier_score_term) AS DOUBLE) * CASE WHEN isfinite(instances.value_8) THEN 1e0 END AS brier_score_contribution
 FROM (
@@ -1232,8 +1232,8 @@ ranked AS NOT MATERIALIZED (
         t * beaten + (1 - t) * beaten_by AS roc_auc_row,
         (t * (1 + precision_at) - (1 - t) * penalty) / (2 * positive) AS average_precision_row
     FROM (SELECT *, coalesce(positive_above / nullif(weight_above, 0), 0) AS precision_at,
-        (positive_above - positive_tied / 2) / positive AS beaten_by,
-        1 - (weight_above / 2 + weight_over / 2 + positive_tied / 2 - positive_above) / negative AS beaten
+        (positive_above - positive_tied / 2e0) / positive AS beaten_by,
+        1 - (weight_above / 2e0 + weight_over / 2e0 + positive_tied / 2e0 - positive_above) / negative AS beaten
     FROM (
         WITH placed AS NOT MATERIALIZED (
                 SELECT *,
@@ -1296,23 +1296,23 @@ chunks AS (
     SELECT sums.*,
         CAST((CASE WHEN sum_3 = 0 THEN (sum_1 / sum_2) END) AS DOUBLE) AS value_0,
         CAST((CASE WHEN sum_3 = 0 THEN sum_4 END) AS DOUBLE) AS value_1,
-        CAST((sum_6 / nullif(sum_7, 0)) AS DOUBLE) AS value_2,
-        CAST((CASE WHEN sum_8 = 0 THEN 0 * sum_6 ELSE sum_6 / sum_8 END) AS DOUBLE) AS value_3,
-        CAST((CASE WHEN sum_9 = 0 THEN 0 * sum_6 ELSE sum_6 / sum_9 END) AS DOUBLE) AS value_4,
-        CAST((sum_10 / nullif(sum_11, 0)) AS DOUBLE) AS value_5,
-        CAST((CASE WHEN sum_13 = 0 THEN 0 * sum_12 ELSE sum_12 / sum_13 END) AS DOUBLE) AS value_6,
-        CAST((sum_14 / nullif(sum_2, 0)) AS DOUBLE) AS value_7,
-        CAST((sum_15 / nullif(sum_2, 0)) AS DOUBLE) AS value_8
+        CAST((1e0 * sum_6 / nullif(sum_7, 0)) AS DOUBLE) AS value_2,
+        CAST((CASE WHEN sum_8 = 0 THEN 0 * sum_6 ELSE 1e0 * sum_6 / sum_8 END) AS DOUBLE) AS value_3,
+        CAST((CASE WHEN sum_9 = 0 THEN 0 * sum_6 ELSE 1e0 * sum_6 / sum_9 END) AS DOUBLE) AS value_4,
+        CAST((1e0 * sum_10 / nullif(sum_11, 0)) AS DOUBLE) AS value_5,
+        CAST((CASE WHEN sum_13 = 0 THEN 0 * sum_12 ELSE 1e0 * sum_12 / sum_13 END) AS DOUBLE) AS value_6,
+        CAST((1e0 * sum_14 / nullif(sum_2, 0)) AS DOUBLE) AS value_7,
+        CAST((1e0 * sum_15 / nullif(sum_2, 0)) AS DOUBLE) AS value_8
     FROM sums
 )
 SELECT segment_0, segment_1, position, id AS identifier,
     CAST(roc_auc_row AS DOUBLE) * CASE WHEN isfinite(instances.value_0) THEN 1e0 END AS roc_auc_contribution,
     CAST(w * average_precision_row AS DOUBLE) * CASE WHEN isfinite(instances.value_1) THEN 1e0 END AS average_precision_contribution,
     CAST(((y * p)) AS DOUBLE) * CASE WHEN isfinite(instances.value_2) THEN 1e0 END AS accuracy_contribution,
-    CAST((CASE WHEN sum_8 = 0 THEN 0 * (w * ((y * p))) ELSE (w * ((y * p))) / sum_8 END) AS DOUBLE) * CASE WHEN isfinite(instances.value_3) THEN 1e0 END AS precision_contribution,
-    CAST((CASE WHEN sum_9 = 0 THEN 0 * (w * ((y * p))) ELSE (w * ((y * p))) / sum_9 END) AS DOUBLE) * CASE WHEN isfinite(instances.value_4) THEN 1e0 END AS recall_contribution,
-    CAST(((w * (((1 - y) * (1 - p)))) / nullif(sum_11, 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_5) THEN 1e0 END AS specificity_contribution,
-    CAST((CASE WHEN sum_13 = 0 THEN 0 * (w * (2 * (y * p))) ELSE (w * (2 * (y * p))) / sum_13 END) AS DOUBLE) * CASE WHEN isfinite(instances.value_6) THEN 1e0 END AS f1_contribution,
+    CAST((CASE WHEN sum_8 = 0 THEN 0 * (w * ((y * p))) ELSE 1e0 * (w * ((y * p))) / sum_8 END) AS DOUBLE) * CASE WHEN isfinite(instances.value_3) THEN 1e0 END AS precision_contribution,
+    CAST((CASE WHEN sum_9 = 0 THEN 0 * (w * ((y * p))) ELSE 1e0 * (w * ((y * p))) / sum_9 END) AS DOUBLE) * CASE WHEN isfinite(instances.value_4) THEN 1e0 END AS recall_contribution,
+    CAST((1e0 * (w * (((1 - y) * (1 - p)))) / nullif(sum_11, 0)) AS DOUBLE) * CASE WHEN isfinite(instances.value_5) THEN 1e0 END AS specificity_contribution,
+    CAST((CASE WHEN sum_13 = 0 THEN 0 * (w * (2 * (y * p))) ELSE 1e0 * (w * (2 * (y * p))) / sum_13 END) AS DOUBLE) * CASE WHEN isfinite(instances.value_6) THEN 1e0 END AS f1_contribution,
     CAST((log_loss_term) AS DOUBLE) * CASE WHEN isfinite(instances.value_7) THEN 1e0 END AS log_loss_contribution,
     CAST((brier_score_term) AS DOUBLE) * CASE WHEN isfinite(instances.value_8) THEN 1e0 END AS brier_score_contribution
 FROM (
@@ -1433,7 +1433,7 @@ WITH apportion_input AS NOT MATERIALIZED (
 ),
 apportion_census AS (SELECT DISTINCT apportion_true, apportion_predicted FROM apportion_input),
 apportion_classes AS MATERIALIZED (
-    SELECT coalesce(list_transform(classes, lambda one: apportion_label(one)), list_sort(list_distinct(found))) AS known,
+    SELECT coalesce(list_transform(classes, lambda one: apportion_label(one)), list_sort(list_distinct(found), 'ASC')) AS known,
         list_filter(found, lambda one: one IS NOT NULL AND NOT list_contains(known, one)) AS strays
     FROM (SELECT list(DISTINCT apportion_label(apportion_true)) || list(DISTINCT apportion_label(apportion_predicted)) AS found FROM apportion_census)
     WHERE CASE WHEN len(strays) > 0 THEN error('apportion: The label ' || strays[1] || ' is not among the classes. Add it, or correct it.')
@@ -1500,7 +1500,7 @@ WITH apportion_input AS NOT MATERIALIZED (
 ),
 apportion_census AS (SELECT DISTINCT apportion_true, apportion_predicted FROM apportion_input),
 apportion_classes AS MATERIALIZED (
-    SELECT coalesce(list_transform(classes, lambda one: apportion_label(one)), list_sort(list_distinct(found))) AS known,
+    SELECT coalesce(list_transform(classes, lambda one: apportion_label(one)), list_sort(list_distinct(found), 'ASC')) AS known,
         list_filter(found, lambda one: one IS NOT NULL AND NOT list_contains(known, one)) AS strays
     FROM (SELECT list(DISTINCT apportion_label(apportion_true)) || list(DISTINCT apportion_label(apportion_predicted)) AS found FROM apportion_census)
     WHERE CASE WHEN len(strays) > 0 THEN error('apportion: The label ' || strays[1] || ' is not among the classes. Add it, or correct it.')

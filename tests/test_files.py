@@ -2,13 +2,14 @@
 
 import datetime
 import gzip
+import subprocess
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from samples import assert_close, build, long, sample
+from samples import assert_close, build, installed, long, sample
 
 import apportion
 
@@ -138,6 +139,17 @@ def test_a_table_and_a_folder_of_one_name(tmp_path, monkeypatch, connection):
     assert (total("main.loans", connection=connection), total("./loans", connection=connection)) == (1, 2)
 
 
+def test_a_table_and_a_folder_of_one_name_in_a_monitor(tmp_path):
+    with apportion.connect() as connection:
+        connection.execute(f"ATTACH '{tmp_path}/w.duckdb' AS w; CREATE TABLE w.loans AS SELECT 1 AS x")
+    write(tmp_path / "loans" / "a.parquet", x=[2.0])
+    monitor = '[monitors.rows]\ncalculator = "SummaryStatsRowCountCalculator"\nchunk_number = 1'
+    for name, code in (("loans", 1), ("./loans", 0), ("main.loans", 0)):
+        (tmp_path / "m.toml").write_text(f'database = "w.duckdb"\ndata = "{name}"\n{monitor}')
+        done = subprocess.run([installed("apportion"), "run", tmp_path / "m.toml"], capture_output=True, text=True)
+        assert (bool(done.returncode), "both a table and a folder" in done.stderr) == (code, code), done.stderr
+
+
 LATE = datetime.datetime(2024, 1, 1, 23, 30)
 
 
@@ -263,6 +275,8 @@ def test_a_total_without_a_label_is_known_by_its_sums(name, encode, options, row
         ("x\n1\n2\n3\n", 6),
         ("brand,x\nShell,1\nEsso,5\nBP,2\nTotal,4\n", 12),
         ("rating,x,z\nAverage,1,\nGood,5,1\nPoor,2,1\nAverage,4,\n", 12),
+        ("review,x,cut\nfine,1,0.5\nbad,5,0.5\ngood,2,0.5\nAverage,4,0.5\n", 12),
+        ("review,x,z\nfine,1,1\nbad,5,1\ngood,2,1\nfun for all ages,4,\n", 12),
         ("code,x\nunknown,1\n2,5\n3,2\n4,4\n", 12),
         ("id,x\nfirst,NA\nb,5\nc,2\nd,4\n", 11),
     ],

@@ -21,6 +21,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from apportion.database.settings import prefer, settle
 from apportion.database.templates import identifier, literal, render
 from apportion.errors import ApportionError, InvalidArgumentsError, InvalidDataError, StorageError, choose
 
@@ -78,6 +79,8 @@ def _translate(error: Exception) -> BaseException:
         return KeyboardInterrupt()
     if isinstance(error, duckdb.OutOfMemoryException):
         return ApportionError(f"{message.splitlines()[0]}. Raise memory_limit, lower threads, or free spill space.")
+    if "Division by zero" in message:
+        message += " On a locked connection, put integer_division and ieee_floating_point_ops in allowed_configs."
     if "apportion: " in message:
         return InvalidDataError(message.split("apportion: ", 1)[1])
     return InvalidDataError(message) if isinstance(error, duckdb.Error) else error
@@ -112,7 +115,7 @@ class Session:
         database = connection or _private_database(os.getpid())
         with using(database):
             self.cursor = database.cursor()
-        self.cursor.execute("SET python_enable_replacements = false; SET enable_progress_bar = false")
+            settle(self.cursor)
 
     def branch(self) -> "Session":
         """Another cursor on the same database, which can consume what this one streams."""
@@ -121,7 +124,7 @@ class Session:
     def read_pages_on_demand(self) -> None:
         """Fetching whole row groups ahead suits remote files. For local ones it doubles the memory and adds a fifth."""
         with using(self.cursor):
-            self.cursor.execute("SET SESSION disable_parquet_prefetching = true")
+            prefer(self.cursor, "disable_parquet_prefetching", True)
 
     def _run(self, sql: str) -> Connection:
         self.log.append(sql)

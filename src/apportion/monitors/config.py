@@ -132,6 +132,8 @@ class Config:
     title: str
     wait: float
     resources: dict[str, Any]
+    bare_names: list[str]
+    """Sources that could be tables as well as folders."""
 
     @property
     def sources(self) -> list[str]:
@@ -244,4 +246,7 @@ def read_config(path: Path) -> Config:
             "threads": table.get("threads"),
             "spill_folder": paths.get("spill_folder"),
         },
+        bare_names=[
+            own[key] for own in (table, *table["monitors"].values()) for key in _SOURCES if is_table_name(own.get(key))
+        ],
     )

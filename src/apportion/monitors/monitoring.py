@@ -21,7 +21,7 @@ from apportion.monitors.store.locks import Patience, attach
 from apportion.results.report import write_report
 from apportion.results.result import Result
 from apportion.source.files import find_files
-from apportion.source.opening import is_table_name, quote_table_name
+from apportion.source.opening import find_table, is_table_name, quote_table_name
 from apportion.storage import load
 
 WAREHOUSE = "warehouse"
@@ -54,6 +54,9 @@ class Monitoring:
             require(config.database.exists(), f"The database {config.database} does not exist.")
             attach(self.connection, config.database, WAREHOUSE, self.patience, read_only=True)
             self.use(WAREHOUSE)
+            for name in config.bare_names:
+                if (config.path.parent / name).is_dir():
+                    find_table(self.connection, name, config.path.parent)  # Refuses a name that is both.
 
     def use(self, database: str) -> None:
         with using(self.connection):

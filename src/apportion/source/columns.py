@@ -159,7 +159,9 @@ class Source:
         if column.type == "BIGNUM":
             return Column(f"CAST({column.sql} AS DOUBLE)", "DOUBLE")
         if column.type.startswith("ENUM") or "NULL" in column.type or (column.type == "VARCHAR" and not self.readable):
-            return Column(f"CAST({column.sql} AS VARCHAR)", "VARCHAR")
+            column = Column(f"CAST({column.sql} AS VARCHAR)", "VARCHAR")
+        if column.type == "VARCHAR" and self.portable:  # Where it runs, default_collation may merge categories.
+            return Column(f'({column.sql} COLLATE "binary")', "VARCHAR")
         return column
 
     def extent(self, column: Column) -> Extent | None:

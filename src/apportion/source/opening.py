@@ -20,6 +20,7 @@ from apportion.source.frames import as_arrow
 from apportion.source.globs import lasting_paths
 from apportion.source.options import ReadOptions
 from apportion.source.parquet import parquet_table
+from apportion.source.rehearsal import in_transaction, rehearse, telling_of_abort
 from apportion.source.table import POSITION, Table, narrow
 
 Data = Any
@@ -34,12 +35,26 @@ def quote_table_name(name: str) -> str:
     return ".".join(identifier(part.strip('"')) for part in name.split("."))
 
 
-def refuse_folder_named_alike(table: str) -> None:
-    if os.path.isdir(table) and files.expand(table):
-        raise InvalidArgumentsError(
-            f"{table!r} names both a table and a folder of data. Write './{table}' for the folder, or put the "
-            f"table's schema before its name, as in 'main.{table}'."
-        )
+def _catalog(connection: Connection) -> list[tuple[Any, ...]]:
+    with using(connection):
+        return connection.sql(render("read.catalog")).fetchall()
+
+
+def find_table(connection: Connection, name: str, folder: Path = Path()) -> tuple[str, Relation] | None:
+    """The quoted name and the rows of a table or view. A data folder of that name within `folder` is an error."""
+    for quoted in (identifier(name), quote_table_name(name)):
+        with (
+            using(connection),
+            contextlib.suppress(duckdb.CatalogException, duckdb.BinderException, duckdb.ParserException),
+        ):
+            relation = connection.sql(f"SELECT * FROM {quoted}")
+            require(
+                not (folder / name).is_dir() or not files.expand(folder / name),
+                f"{name!r} names both a table and a folder of data. Write './{name}' for the folder, or put the "
+                f"table's schema before its name, as in 'main.{name}'.",
+            )
+            return quoted, relation
+    return None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,9 +71,11 @@ class Opener:
 
     def open(self, data: Data) -> Table:
         connection = self.session.user_connection
-        if connection is not None and is_table_name(data) and (relation := self._find_table(connection, data)):
-            refuse_folder_named_alike(data)
-            return self._named_table(connection, *relation)
+        if connection is not None and is_table_name(data):
+            if found := find_table(connection, data):
+                return self._named_table(connection, *found)
+            if not os.path.exists(data):
+                raise unknown("table", data, (entry[0] for entry in _catalog(connection)))
         if isinstance(data, str | os.PathLike):
             return self._files([data])
         if isinstance(data, list | tuple) and data and all(isinstance(path, str | os.PathLike) for path in data):
@@ -119,31 +136,24 @@ class Opener:
             return text.csv_table(self.session, found, paths, self.wanted, self.options, numbers)
         return text.json_table(self.session, found, paths or files.path_list(found), self.wanted)
 
-    def _find_table(self, connection: Connection, name: str) -> tuple[str, Relation] | None:
-        with using(connection):
-            for quoted in (identifier(name), quote_table_name(name)):
-                with contextlib.suppress(duckdb.CatalogException, duckdb.BinderException, duckdb.ParserException):
-                    return quoted, connection.sql(f"SELECT * FROM {quoted}")
-            if os.path.exists(name):
-                return None
-            raise unknown("table", name, (row[0] for row in connection.sql(render("read.catalog")).fetchall()))
-
     def _named_table(self, connection: Connection, quoted: str, relation: Relation) -> Table:
-        types = dict(zip(relation.columns, map(str, relation.types), strict=True))
+        with using(connection):
+            types = dict(zip(relation.columns, map(str, relation.types), strict=True))
         if self.portable:
             return Table(quoted, types)
-        with using(connection):
-            first, second = (connection.sql("SELECT txid_current()").fetchall() for _ in range(2))
-            catalog = connection.sql(render("read.catalog")).fetchall()
-        alike = [entry for entry in catalog if quoted.lower().endswith(identifier(entry[0]).lower())]
+        alike = [entry for entry in _catalog(connection) if quoted.lower().endswith(identifier(entry[0]).lower())]
+        stored = len(alike) == 1 and alike[0][3]
         # Our cursor sees committed, permanent tables. Anything else is read through the user's connection.
-        if first != second and len(alike) == 1 and alike[0][3]:
+        if stored and not in_transaction(connection):
             name, schema, database, _ = alike[0]
             return Table(".".join(map(identifier, (database, schema, name))), types)
-        return self._relation(relation)
+        return self._relation(relation, stored=stored)
 
-    def _relation(self, relation: Relation) -> Table:
-        with using(connection_of(relation)):
+    def _relation(self, relation: Relation, *, stored: bool = False) -> Table:
+        connection = connection_of(relation)
+        if not stored and in_transaction(connection):
+            rehearse(relation, None if self.everything else self.wanted)
+        with telling_of_abort(connection), using(connection):
             types = dict(zip(relation.columns, map(str, relation.types), strict=True))
             columns = [*map(identifier, self._narrow(types)), f"row_number() OVER () - 1 AS {POSITION}"]
             with relation.project(", ".join(columns)).to_arrow_reader(BATCH_ROWS) as reader:

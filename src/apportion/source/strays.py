@@ -19,8 +19,8 @@ from apportion.source.files import path_list
 
 # Python and DuckDB both run this one.
 _LABEL = (
-    r"(?i)(.* )?((sub-?)?total(s|e|es)?|sum|(zwischen|gesamt)?summe|gesamt|totaal|suma|mean|average|avg|overall|all)"
-    r"([ :].*)?"
+    r"(?i)((\S+ )?((sub-?)?total(s|e|es)?|(zwischen|gesamt)?summe|gesamt|totaal)( \S+){0,2}"
+    r"|sum|suma|mean|average|avg|overall|all) ?:?"
 )
 _TOTALS = "a row of totals"
 _FEW_TERMS = 4  # With fewer, a value equals the sum of the others by chance: 1, 2, 3.
@@ -107,11 +107,13 @@ class _Edge:
         ]
         ((totals, counts),) = session.fetch(render("inspect.totals", table=f"({table})", columns=values))
         agreeing = 0
-        for value, total, count in zip(amounts.values(), totals, counts, strict=True):
+        for (at, value), total, count in zip(amounts.items(), totals, counts, strict=True):
+            if value in (0, 1) or self.row[at] in self.column(at):  # A flag or a constant agrees by chance.
+                continue
             rest = (total or 0) - value
             candidates = [rest, rest / max(count - 1, 1)] if labelled and not value.is_integer() else [rest]
             # A spreadsheet adds up first and rounds afterwards.
-            agreeing += bool(value) and any(math.isclose(value, one, rel_tol=1e-3) for one in candidates)
+            agreeing += any(math.isclose(value, one, rel_tol=1e-3) for one in candidates)
         return agreeing >= (1 if labelled else len(amounts) / 2)
 
 
