@@ -243,8 +243,8 @@ def test_without_scores_the_classes_are_those_of_both_periods():
     assert_close(result.to_df()["recall", "value"], [before, recall])
     assert result.to_df()["true_c_pred_c", "value"].isna().tolist() == [True, False]
     notes = result.filter("analysis").to_arrow().to_pandas().set_index("metric")["note"].dropna()
-    assert sorted(notes.index) == sorted(f"true_{a}_pred_{b}" for a in CLASSES for b in CLASSES if "c" in (a, b))
-    assert notes.str.contains("not in the reference").all()
+    new = notes.index[notes.str.contains("not in the reference")]
+    assert sorted(new) == sorted(f"true_{a}_pred_{b}" for a in CLASSES for b in CLASSES if "c" in (a, b))
 
 
 def test_payoffs_by_label_and_per_prediction():

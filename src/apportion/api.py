@@ -27,6 +27,7 @@ from apportion.errors import (
     UndefinedMetricError,
     UndefinedMetricWarning,
 )
+from apportion.incidents.incidents import Incidents, find_incidents
 from apportion.macros import install_macros
 from apportion.metrics.custom import Metric
 from apportion.results.rankers import AlertCountRanker, CorrelationRanker
@@ -47,6 +48,7 @@ __all__ = [
     "DataReconstructionDriftCalculator",
     "DefaultChunker",
     "DomainClassifierCalculator",
+    "Incidents",
     "InvalidArgumentsError",
     "InvalidDataError",
     "Metric",
@@ -71,6 +73,7 @@ __all__ = [
     "UnseenValuesCalculator",
     "connect",
     "explained_variance_per_output",
+    "find_incidents",
     "install_macros",
     "load",
     "mean_squared_error_per_output",

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from apportion.baseline.learning import Fitted
+from apportion.baseline.learning import Fitted, upgraded_baseline
 from apportion.baseline.thresholds import ConstantThreshold, StandardDeviationThreshold
 from apportion.calculators.base import Calculator
 from apportion.chunks import CountBasedChunker, DefaultChunker, PeriodBasedChunker, SizeBasedChunker
@@ -23,7 +23,7 @@ from apportion.metrics.custom import Metric
 from apportion.models.projection import Imputer
 from apportion.overwriting import is_saved_calculator, require_replaceable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "manifest.json"
 _PARTS = {
     part.__name__: part
@@ -143,6 +143,8 @@ def _read(path: str | os.PathLike[str]) -> tuple[type[Calculator], dict[str, Any
             )
         options = {name: _decode(value, archive) for name, value in manifest["options"].items()}
         fitted = manifest["fitted"] and Fitted(**_decode(manifest["fitted"], archive))
+        if fitted and manifest["version"] == 1:
+            fitted = dataclasses.replace(fitted, baseline=upgraded_baseline(fitted.baseline, fitted.reference))
         return calculators()[manifest["calculator"]], options, manifest["supplied"], fitted
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from apportion.baseline.learning import LEARNED
-from apportion.baseline.thresholds import ConstantThreshold, Threshold
+from apportion.baseline.thresholds import ConstantThreshold, StandardDeviationThreshold, Threshold
 from apportion.database.templates import list_literal, literal, render
 from apportion.engine.layout import Layout
 from apportion.engine.rows import Rows
@@ -29,6 +29,14 @@ def _declared(component: Component) -> dict[str, Any]:
         # Means and sums are exact, and may sit far from 0; other values carry the rounding of a long sum.
         "noise": 1e-13 if lowest is None and highest is None else 1e-10,
     }
+
+
+def _rescaling(component: Component, threshold: Threshold | None) -> dict[str, Any]:
+    """How learned thresholds widen as a chunk shrinks. A distance widens from 0, and others from their centre."""
+    definition = component.definition
+    if not isinstance(threshold, StandardDeviationThreshold) or definition.is_total:
+        return {}
+    return {"widening": definition.null_power or 0.5, "is_distance": bool(definition.null_power) or None}
 
 
 def _constant_limits(threshold: Threshold | None) -> dict[str, Any]:
@@ -72,10 +80,14 @@ def judge(
         keys = zip(baseline["metric"].to_pylist(), baseline["column_name"].to_pylist(), strict=True)
         learned = dict(zip(keys, baseline.select(list(LEARNED)).to_pylist(), strict=True))
         facts |= _by_component([learned.get((one.metric, one.column), {"is_new": True}) for one in components])
+    if baseline is not None:
+        facts |= _by_component([_rescaling(component, threshold_of(component)) for component in components])
     if not layout.counts_empty_periods:
         facts.pop("had_empty_periods", None)
     carried = [name for name in ("degrees", "histogram") if layout.findings and name in layout.findings.columns]
     carried += layout.carried
+    if layout.watches_outputs:
+        carried += ["score_variety"] * bool(layout.score) + ["prediction_variety"] * layout.predicts_classes
     context = {"facts": facts, "baseline": joined, "period": period, "shown": shown, "carried": carried}
     is_estimate = any(component.realized for component in components)
     return render("judge", rows=rows, measured=measured, is_estimate=is_estimate, **context)

@@ -1,25 +1,32 @@
 """Learns thresholds and sampling errors from the reference."""
 
+import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from apportion.baseline.thresholds import Threshold
+from apportion.baseline.thresholds import Limits, StandardDeviationThreshold, Threshold
 from apportion.database.templates import render
 from apportion.engine.layout import Layout, Model
 from apportion.engine.reduction import Reduction, rank_rows, ranked_metrics
 from apportion.engine.rows import Rows
 from apportion.metrics.components import Component
 from apportion.metrics.shapes import Ranked
-from apportion.metrics.sums import Sums
+from apportion.metrics.sums import Formula, Sums
 
 LEARNED = {
-    **dict.fromkeys(("lower", "upper", "unit_error", "typical_rows", "typical_coverage"), pa.float64()),
-    "had_empty_periods": pa.bool_(),
+    **dict.fromkeys(("lower", "upper", "centre", "unit_error", "typical_rows", "typical_coverage"), pa.float64()),
+    **dict.fromkeys(("had_empty_periods", "too_few_chunks"), pa.bool_()),
 }
-BASELINE = pa.schema(dict.fromkeys(("segment_key", "metric", "column_name"), pa.string()) | LEARNED)
+BASELINE = pa.schema(
+    dict.fromkeys(("segment_key", "metric", "column_name"), pa.string()) | LEARNED | {"kurtosis": pa.float64()}
+)
+_FEWEST_CHUNKS = 3
+Errors = dict[tuple[str, int], tuple[float | None, float | None]]
 
 
 @dataclass(frozen=True)
@@ -45,15 +52,28 @@ def _batches(numbered: list[tuple[int, Component]]) -> Iterator[tuple[bool, dict
             yield ranked, dict(alike[start : start + 100])
 
 
-def unit_errors(rows: Rows, layout: Layout, row_count: int) -> dict[tuple[str, int], float]:
-    """The sampling error of one row, by segment and component. An estimate takes its realized metric's."""
+def _kurtosis(component: Component, formula: Formula, sums: Sums) -> str:
+    """Of the rows' effects, for a metric that one row can move by any amount."""
+    if component.definition.range == (0, 1) or not formula.influence:
+        return "NULL"
+    effect = f"w / n * {formula.influence}" if sums.grouped else sums.weigh(formula.influence)
+    about = f" - {formula.value} / {formula.rows_used}" if component.definition.is_total else ""
+    fourth, second = (f"sum({'n * ' * sums.grouped}pow({effect}{about}, {power}))" for power in (4, 2))
+    return f"{fourth} * any_value({formula.rows_used}) / pow({second}, 2)"
+
+
+def unit_errors(rows: Rows, layout: Layout, row_count: int) -> Errors:
+    """By segment and component, the sampling error of one row and the kurtosis of the rows' effects.
+
+    An estimate takes its realized metric's.
+    """
     realized = [replace(component, formula=component.realized or component.formula) for component in layout.components]
     numbered = [
         (number, component)
         for number, component in enumerate(realized)
         if component.formula and component.compile(Sums(pooled=True)).unit_error
     ]
-    errors: dict[tuple[str, int], float] = {}
+    errors: Errors = {}
     for ranked, chosen in _batches(numbered):
         pooled, components = pool(rows), list(chosen.values())
         if ranked:
@@ -62,9 +82,10 @@ def unit_errors(rows: Rows, layout: Layout, row_count: int) -> dict[tuple[str, i
             ranking, metrics = next(iter(asked.rankings)), ranked_metrics(components)
             pooled = rank_rows(pooled, ranking, metrics, influence=True, few_scores=layout.few_scores)
         plan = Reduction(pooled, layout, components, row_count, pooled=True)
-        query = render("baseline.unit_errors", rows=pooled, plan=plan, ranked=ranked)
-        for segment, values in rows.session.fetch(pooled.select(query, *([] if ranked else [plan.steps()]))):
-            errors |= {(segment, number): value for number, value in zip(chosen, values, strict=True)}
+        tails = [_kurtosis(*pair, plan.sums) for pair in zip(components, plan.formulas, strict=True)]
+        query = render("baseline.unit_errors", rows=pooled, plan=plan, ranked=ranked, tails=tails)
+        for segment, *found in rows.session.fetch(pooled.select(query, *([] if ranked else [plan.steps()]))):
+            errors |= {(segment, number): (unit, tail) for number, unit, tail in zip(chosen, *found, strict=True)}
     return errors
 
 
@@ -75,22 +96,49 @@ def _clip(limit: float | None, component: Component) -> float | None:
     return min(max(limit, -np.inf if lowest is None else lowest), np.inf if highest is None else highest)
 
 
+def _from_sampling_error(
+    threshold: StandardDeviationThreshold, values: np.ndarray, unit: float | None, rows: float, is_total: bool
+) -> Limits:
+    """A count of rows has no sampling error, though it does vary."""
+    if unit is None or not np.isfinite(unit) or (is_total and not unit and values.any()):
+        return None, None
+    return threshold.around(values, unit * rows ** (0.5 if is_total else -0.5))
+
+
 def learn_baseline(
     rows: Rows,
     measured: pa.Table,
     components: list[Component],
-    errors: dict[tuple[str, int], float],
+    errors: Errors,
     threshold_of: Callable[[Component], Threshold | None],
 ) -> pa.Table:
     field = "realized" if any(component.realized for component in components) else "value"
     series = rows.session.fetch(render("baseline.series", measured=rows.session.register(measured), field=field))
     records = []
-    for segment, number, values, *typical in series:
-        component = components[number]
-        threshold = threshold_of(component)
-        limits = threshold.thresholds(np.array(values or [], dtype=float)) if threshold else (None, None)
-        lower, upper = (_clip(limit, component) for limit in limits)
-        records.append(
-            (segment, component.metric, component.column, lower, upper, errors.get((segment, number)), *typical)
-        )
+    for segment, number, listed, own_unit, typical_rows, coverage, had_empty_periods in series:
+        component, values = components[number], np.array(listed or [], dtype=float)
+        threshold, (unit, kurtosis) = threshold_of(component), errors.get((segment, number), (None, None))
+        limits = threshold.thresholds(values) if threshold else (None, None)
+        too_few = None
+        if isinstance(threshold, StandardDeviationThreshold) and 0 < len(values) < _FEWEST_CHUNKS:
+            too_few, is_total = True, component.definition.is_total
+            limits = _from_sampling_error(threshold, values, own_unit or unit, typical_rows or 1, is_total)
+        centre = values.mean() if len(values) else None
+        learned = (centre, unit, typical_rows, coverage, had_empty_periods, too_few, kurtosis)
+        records.append((segment, component.metric, component.column, *(_clip(x, component) for x in limits), *learned))
     return pa.table(list(map(list, zip(*records, strict=True))), schema=BASELINE)
+
+
+def upgraded_baseline(baseline: pa.Table, reference: pa.Table) -> pa.Table:
+    """Format 1 kept no centres, and sized its chunks by all their rows. Its thresholds stay as they were learned."""
+    chunks: defaultdict[tuple[str, ...], list[dict[str, Any]]] = defaultdict(list)
+    key = operator.itemgetter("segment_key", "metric", "column_name")
+    for row in reference.select(["segment_key", "metric", "column_name", "value", "rows_used"]).to_pylist():
+        if row["value"] is not None and row["rows_used"]:
+            chunks[key(row)].append(row)
+    records = baseline.to_pylist()
+    for record in records:
+        if found := chunks[key(record)]:
+            record["centre"] = np.mean([row["value"] for row in found])
+            record["typical_rows"] = np.median([row["rows_used"] for row in found])
+    return pa.Table.from_pylist(records, BASELINE)

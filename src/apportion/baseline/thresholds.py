@@ -58,8 +58,11 @@ class StandardDeviationThreshold(Threshold):
         values = values[np.isfinite(values)]
         if not len(values):
             return None, None
+        return self.around(values, values.std())
+
+    def around(self, values: np.ndarray, spread: float) -> Limits:
         centre = values.mean() if self.offset_from is np.nanmean else self.offset_from(values)
-        spread, lower, upper = values.std(), self.std_lower_multiplier, self.std_upper_multiplier
+        lower, upper = self.std_lower_multiplier, self.std_upper_multiplier
         return (
             None if lower is None else float(centre - lower * spread),
             None if upper is None else float(centre + upper * spread),

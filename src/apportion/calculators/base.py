@@ -17,7 +17,7 @@ from apportion.baseline.learning import Fitted, learn_baseline, unit_errors
 from apportion.baseline.thresholds import StandardDeviationThreshold, Threshold
 from apportion.chunks import Chunker, PeriodBasedChunker, choose_chunker
 from apportion.database.session import Connection
-from apportion.engine.layout import Layout, Model
+from apportion.engine.layout import ColumnFacts, Layout, Model
 from apportion.engine.measuring import Measurement, measure, prepare
 from apportion.engine.rows import Rows
 from apportion.engine.run import Request, Run
@@ -148,6 +148,10 @@ class Calculator:
 
     def threshold_of(self, component: Component) -> Threshold | None:
         return StandardDeviationThreshold()
+
+    def column_facts(self, model: Model) -> ColumnFacts:
+        """What the model knows that helps to tell an incident from chance, by segment (None is any) and column."""
+        return {}
 
     # The lifecycle.
 

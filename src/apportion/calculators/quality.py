@@ -1,5 +1,6 @@
 """Data quality: missing, unseen and out-of-range values."""
 
+from collections import Counter
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import ClassVar
 
@@ -8,7 +9,7 @@ import numpy as np
 from apportion.baseline.thresholds import ConstantThreshold
 from apportion.calculators.monitor import ColumnMonitor
 from apportion.database.templates import list_literal, literal
-from apportion.engine.layout import Layout, Model
+from apportion.engine.layout import ColumnFacts, Layout, Model
 from apportion.engine.rows import Rows
 from apportion.engine.run import Run
 from apportion.engine.scopes import learn_scopes, scoped
@@ -77,7 +78,19 @@ class UnseenValuesCalculator(_Quality):
     def learn(self, run: Run, rows: Rows, layout: Layout) -> Model:
         model = learn_scopes(rows)
         rows = scoped(rows, model, in_both=True)
-        return model | {"seen": [[level for level, _ in count_levels(rows, key)] for key in self._keys()]}
+        model["seen"], model["singletons"] = [], []
+        for levels in (count_levels(rows, key) for key in self._keys()):
+            lone = Counter(level.partition(":")[0] if self.segments else "0" for level, count in levels if count == 1)
+            model["seen"].append([level for level, _ in levels])
+            model["singletons"].append([lone[str(scope)] for scope in range(len(model["scopes"]) + 1)])
+        return model
+
+    def column_facts(self, model: Model) -> ColumnFacts:
+        return {
+            (segment, name): {"singletons": count}
+            for name, counts in zip(self.columns, model.get("singletons", ()), strict=False)
+            for segment, count in zip([None, *model["scopes"]], counts, strict=True)
+        }
 
     def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
         keys = dict(zip(self._inputs, run.model["seen"], strict=True))

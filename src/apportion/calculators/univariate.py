@@ -14,7 +14,7 @@ from apportion.baseline.thresholds import StandardDeviationThreshold, Threshold
 from apportion.calculators.base import Thresholds
 from apportion.calculators.monitor import ColumnMonitor
 from apportion.database.templates import BRANCHES, render
-from apportion.engine.layout import Findings, Layout, Model
+from apportion.engine.layout import ColumnFacts, Findings, Layout, Model
 from apportion.engine.pieces import Grid
 from apportion.engine.rows import Rows
 from apportion.engine.run import Run
@@ -22,7 +22,7 @@ from apportion.engine.scopes import learn_scopes, scoped
 from apportion.errors import choose, require
 from apportion.metrics.catalogue import UNIVARIATE
 from apportion.metrics.components import Component
-from apportion.models.bins import end_values, has_far_values, without_ends
+from apportion.models.bins import end_values, has_far_values, spread_and_kurtosis, without_ends
 from apportion.models.features import inputs_as_in_reference, read_features
 from apportion.options import checked
 
@@ -122,6 +122,10 @@ class UnivariateDriftCalculator(ColumnMonitor):
             return table["category"].to_pylist() if is_category else end_values(table)
 
         return scoped(inputs_as_in_reference(run, rows, layout, self.columns, known), run.model)
+
+    def column_facts(self, model: Model) -> ColumnFacts:
+        tables = _summaries(model, set(range(len(self.columns))), False) if "wasserstein" in self.ordered else {}
+        return {(None, self.columns[at]): spread_and_kurtosis(bins) for at, bins in tables.items()}
 
     def _distances(self, model: Model, wanted: list[tuple[int, str]], row_count: int, rows: Rows) -> str:
         """`wanted` is each component's column and method."""

@@ -10,6 +10,7 @@ from apportion.metrics.sums import Ranking
 
 Model = dict[str, Any]
 """What `fit` learned, as plain data: JSON values, NumPy arrays and Arrow tables."""
+ColumnFacts = dict[tuple[str | None, str], dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,19 @@ class Layout:
     counts_empty_periods: bool = False
     carried: list[str] = field(default_factory=list)
     """Columns of the reduced chunks that go into the long table as they are."""
+    watches_outputs: bool = False
+    """Find how much the model's outputs vary in each chunk, by which a dead model is told."""
     batches: Sequence["Layout"] = ()
     """Runs of the components, each with its own columns, to be measured in turn so that memory stays bounded."""
+
+    @property
+    def score(self) -> str | None:
+        """The column of the model's score or amount; with several, the first."""
+        return self.ranking.scores[0] if self.ranking else "y_hat_0" if "y_hat_0" in self.columns else None
+
+    @property
+    def predicts_classes(self) -> bool:
+        return "p" in (self.columns | self.derived if self.cell_keys is None else self.cell_keys)
 
     @property
     def ranks_classes(self) -> bool:

@@ -48,7 +48,7 @@ class Measurement:
 
     def _calendar(self) -> str:
         context = {"period": self.period, "timestamps": self.run.timestamps, "stamped": self.run.stamps}
-        return render("chunks.calendar", rows=self.rows, **context)
+        return render("chunks.calendar", rows=self.rows, zone=self.run.calculator.timezone, **context)
 
     def _steps(self) -> list[str]:
         findings = self.layout.findings

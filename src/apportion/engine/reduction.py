@@ -88,6 +88,22 @@ class Reduction:
         self.weight = self.sums.weight("1") if self.rows.weighted else None
         self.ranks_cells = bool(self.layout.few_scores and self.sums.rankings and self.sums.grouped)
         self.rank_counts = self._rank_counts() if self.sums.rankings else []
+        self.varieties = self._varieties() if self.layout.watches_outputs and self.with_realized else {}
+
+    def _varieties(self) -> dict[str, str]:
+        """Each is 0 if the output is constant. That of the predictions is at most the share of rows that differ."""
+        aggregate, score, found = self.sums.aggregate, self.layout.score, {}
+        if score:
+            ends = ("score_low", "score_high") if self.sums.grouped else (score, score)
+            found["score_variety"] = f"CAST({aggregate(f'min({ends[0]})')} < {aggregate(f'max({ends[1]})')} AS DOUBLE)"
+        if self.layout.predicts_classes:
+            n = "CAST(n AS DOUBLE)" if self.sums.grouped else "1e0"
+            first, second = (f"{aggregate(f'sum({n} * {term})')} / {self.sums.count('p')}" for term in ("p", "p * p"))
+            span = f"({aggregate('max(p)')} - {aggregate('min(p)')})"
+            found["prediction_variety"] = (
+                f"CASE WHEN {span} = 0 THEN 0 ELSE ({second} - pow({first}, 2)) / pow({span}, 2) END"
+            )
+        return found
 
     def _rank_counts(self) -> list[str]:
         """The sums of the ranked rows and, where counting them is enough, of each class's positives."""

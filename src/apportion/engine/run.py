@@ -139,6 +139,7 @@ class Run:
     def layout(self) -> Layout:
         layout = self.calculator.lay_out(self)
         self.model |= layout.facts
+        layout.watches_outputs = not self.portable and not self._again
         self._component_count = len(layout.components)
         return layout
 

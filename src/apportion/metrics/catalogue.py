@@ -29,6 +29,10 @@ def _by_name(*definitions: AnyDefinition) -> dict[str, AnyDefinition]:
     return {definition.name: definition for definition in definitions}
 
 
+def _distance(name: str, summary: str, highest: float | None, null_power: float = 0.5) -> Definition:
+    return Definition(name, summary=summary, range=(0, highest), direction="lower", null_power=null_power)
+
+
 def _surprise(probability: str) -> str:
     return f"-ln(CASE WHEN {probability} < {_EPSILON} THEN {_EPSILON} ELSE {probability} END)"
 
@@ -128,14 +132,12 @@ MULTIVARIATE: dict[str, Definition] = _by_name(
 
 # sql/drift.sql.jinja has a macro of the same name for each.
 UNIVARIATE: dict[str, Definition] = _by_name(
-    Definition("kolmogorov_smirnov", summary="The largest gap between the cumulative distributions",
-               range=(0, 1), direction="lower"),
-    Definition("wasserstein", summary="The area between the cumulative distributions",
-               range=(0, None), direction="lower"),
-    Definition("jensen_shannon", summary="The Jensen-Shannon distance, base 2", range=(0, 1), direction="lower"),
-    Definition("hellinger", summary="The Hellinger distance", range=(0, 1), direction="lower"),
-    Definition("l_infinity", summary="The largest change in one category's share", range=(0, 1), direction="lower"),
-    Definition("chi2", summary="The chi-square statistic; it alerts when p < 0.05", range=(0, None), direction="lower"),
-    Definition("psi", summary="The population stability index", range=(0, None), direction="lower"),
+    _distance("kolmogorov_smirnov", "The largest gap between the cumulative distributions", 1),
+    _distance("wasserstein", "The area between the cumulative distributions", None),
+    _distance("jensen_shannon", "The Jensen-Shannon distance, base 2", 1),
+    _distance("hellinger", "The Hellinger distance", 1),
+    _distance("l_infinity", "The largest change in one category's share", 1),
+    _distance("chi2", "The chi-square statistic; it alerts when p < 0.05", None, null_power=0),
+    _distance("psi", "The population stability index", None, null_power=1),
 )
 # fmt: on

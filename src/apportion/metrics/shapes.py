@@ -25,6 +25,8 @@ class Definition:
     """'higher' or 'lower', whichever is better."""
     macro: str | None = None
     """The name of its aggregate macro."""
+    null_power: float | None = None
+    """For a distance: without any drift, it falls as the rows to this power."""
 
     @property
     def is_total(self) -> bool:
@@ -82,8 +84,8 @@ class Additive(Definition):
 
         def over_bottom(value: str) -> str:
             if denominator and (self.empty_is_zero or inputs.estimated):
-                return f"(CASE WHEN {bottom} = 0 THEN 0 * {value} ELSE {value} / {bottom} END)"
-            return f"({value} / nullif({bottom}, 0))"
+                return f"(CASE WHEN {bottom} = 0 THEN 0 * {value} ELSE 1e0 * {value} / {bottom} END)"
+            return f"(1e0 * {value} / nullif({bottom}, 0))"
 
         value = over_bottom(top)
         influence = over_bottom(f"({numerator} - {value} * {denominator or 1})")
@@ -96,7 +98,7 @@ class Additive(Definition):
         elif inputs.estimated and self.signed:
             contribution = inputs.bind(self.signed)
         elif denominator:
-            contribution = f"({numerator} / nullif({denominator}, 0))"
+            contribution = f"(1e0 * {numerator} / nullif({denominator}, 0))"
             if inputs.estimated:
                 contribution = f"(CASE WHEN {bottom} = 0 THEN 0 * {numerator} ELSE {contribution} END)"
         else:
@@ -121,7 +123,7 @@ class Ranked(Definition):
 
     def summand_of(self, t: str, positive_above: str, weight_above: str, weight_over: str, weighted: bool) -> str:
         given = {"t": t, "positive_above": positive_above, "weight_above": weight_above, "weight_over": weight_over}
-        given["precision_at"] = f"({positive_above}) / " + (
+        given["precision_at"] = f"1e0 * ({positive_above}) / " + (
             f"nullif({weight_above}, 0)" if weighted else f"({weight_above})"
         )
         return Inputs({name: f"({sql})" for name, sql in given.items()}, "").bind(self.summand)

@@ -28,3 +28,16 @@ def has_far_values(bins: pa.Table) -> bool:
         return False
     step = np.quantile(np.diff(lows), 0.25, method="lower") if len(lows) > 2 else 1.0
     return bool(np.abs(lows - bins["centre"][0].as_py()).max() / _FAR > step)
+
+
+def spread_and_kurtosis(bins: pa.Table) -> dict[str, float]:
+    """Of the whole reference. Fine bins keep the tails exactly, so their means can stand for their values."""
+    filled = bins.filter((bins["scope"].to_numpy() == 0) & (bins["n"].to_numpy() > 0))
+    if len(filled) < 2:
+        return {}
+    counts = filled["n"].to_numpy()
+    means = filled["mass"].to_numpy() / counts
+    with np.errstate(all="ignore"):
+        squares = (means - np.average(means, weights=counts)) ** 2
+        variance = np.average(squares, weights=counts)
+        return {"spread": variance**0.5, "kurtosis": np.average((squares / variance) ** 2, weights=counts)}

@@ -159,6 +159,14 @@ class Result(NannyMLResult):
             )
         return replace(self, components=components, table=self.table.filter(keep), instances=instances)
 
+    def with_reference(self) -> "Result":
+        """With the reference chunks again, if a filter took them out."""
+        fitted = self.calculator.fitted
+        if not fitted or self.table["chunk_period"][0].as_py() == "reference":
+            return self
+        whole = replace(self, table=_stack(fitted.reference, self.table))
+        return replace(whole, table=whole.table.filter(whole.mask(self.components)))
+
     def mask(self, components: Sequence[Component]) -> np.ndarray:
         """Which rows of `table` belong to the components."""
         wanted = {(component.metric, component.column) for component in components}

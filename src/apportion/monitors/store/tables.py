@@ -24,8 +24,8 @@ def earlier_instances(monitor: str) -> str:
     return f"apportion_earlier_{monitor}"
 
 
-def table_names(monitor: str, with_instances: bool) -> list[str]:
-    return [f"{monitor}_chunks", *[f"{monitor}_instances", earlier_instances(monitor)] * with_instances]
+def table_names(monitor: str, with_instances: object) -> list[str]:
+    return [f"{monitor}_chunks", *[f"{monitor}_instances", earlier_instances(monitor)] * bool(with_instances)]
 
 
 class Store:
