@@ -549,7 +549,7 @@ ranked AS NOT MATERIALIZED (
         )
         SELECT * FROM (
             SELECT *,
-                sum(w * CAST(t / nullif(weight_above, 0) AS DOUBLE)) OVER from_below AS penalty
+                sum(w * CAST(1e0 * t / nullif(weight_above, 0) AS DOUBLE)) OVER from_below AS penalty
             FROM placed WINDOW from_below AS (PARTITION BY part ORDER BY s ASC)
         )
         LEFT JOIN (
@@ -1249,7 +1249,7 @@ ranked AS NOT MATERIALIZED (
         )
         SELECT * FROM (
             SELECT *,
-                sum(w * CAST(t / nullif(weight_above, 0) AS DOUBLE)) OVER from_below AS penalty
+                sum(w * CAST(1e0 * t / nullif(weight_above, 0) AS DOUBLE)) OVER from_below AS penalty
             FROM placed WINDOW from_below AS (PARTITION BY part ORDER BY s ASC)
         )
         LEFT JOIN (

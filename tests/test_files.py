@@ -136,6 +136,8 @@ def test_a_table_and_a_folder_of_one_name(tmp_path, monkeypatch, connection):
     write(tmp_path / "loans" / "a.parquet", x=[2.0])
     with pytest.raises(apportion.InvalidArgumentsError, match=r"'\./loans' for the folder.*'main\.loans'"):
         total("loans", connection=connection)
+    with pytest.raises(apportion.InvalidArgumentsError, match="both a table and a folder"):
+        summing().fit("loans").to_sql("loans")
     assert (total("main.loans", connection=connection), total("./loans", connection=connection)) == (1, 2)
 
 
@@ -148,6 +150,13 @@ def test_a_table_and_a_folder_of_one_name_in_a_monitor(tmp_path):
         (tmp_path / "m.toml").write_text(f'database = "w.duckdb"\ndata = "{name}"\n{monitor}')
         done = subprocess.run([installed("apportion"), "run", tmp_path / "m.toml"], capture_output=True, text=True)
         assert (bool(done.returncode), "both a table and a folder" in done.stderr) == (code, code), done.stderr
+
+
+@pytest.mark.parametrize("other", ["Zu\u0308rich", "Z\u00fcrich.", "\uff3a\u00fcrich"])
+def test_segments_that_look_alike_are_kept_apart_with_a_notice(other, tmp_path):
+    path = write(tmp_path / "a.csv", x=[1, 2], city=["Z\u00fcrich", other])
+    with pytest.warns(UserWarning, match="a final point or Unicode form"):
+        assert sorted(long(summing(segment_by="city").calculate(path))["value"]) == [1, 2]
 
 
 LATE = datetime.datetime(2024, 1, 1, 23, 30)

@@ -61,7 +61,7 @@ def usual_tables():
     return list(tables(opened()))
 
 
-@pytest.mark.parametrize("settings", [*ON_OUR_CURSOR, *DIVIDING, *(f"{one}; {LOCK}" for one in IN_ANY_SQL)])
+@pytest.mark.parametrize("settings", [*ON_OUR_CURSOR, *(f"{one}; {LOCK}" for one in [*DIVIDING, *IN_ANY_SQL])])
 def test_settings_change_no_answer_and_stay_as_they_were(settings):
     with opened(settings) as connection:
         before = connection.sql("FROM duckdb_settings()").fetchall()
@@ -104,10 +104,8 @@ def test_exported_sql_refuses_another_calendar():
 
 
 @pytest.mark.parametrize("setting", DIVIDING)
-def test_a_locked_way_of_dividing(setting):
+def test_a_division_by_zero_on_a_locked_database_names_its_remedy(setting):
     connection = opened(f"{setting}; {LOCK}")
-    drift = calculator("drift", connection).calculate("analysis")
-    assert_same(long(drift, "all"), usual_tables()[2 * CASES.index("drift")])
     connection.execute("CREATE VIEW undefined AS SELECT 1e0 / (0 * x) AS x FROM analysis")
     with pytest.raises(apportion.InvalidDataError, match=r"Division by zero.*allowed_configs"):
         build("sum", column_names="x", chunk_number=1, connection=connection).calculate("undefined")

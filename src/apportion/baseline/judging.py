@@ -1,5 +1,6 @@
 """Stage 5: puts thresholds, sampling errors, alerts and notes beside the measured values."""
 
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -97,11 +98,12 @@ def _warn_of_lookalikes(table: pa.Table, stacklevel: int) -> None:
     spellings: dict[tuple[str, ...], list[str]] = {}
     for key in table["segment_key"].unique().to_pylist():
         parts = key.split("\x1f")
-        spellings.setdefault(tuple(part.strip(" \t\xa0").casefold() for part in parts), []).append(", ".join(parts))
+        plain = (unicodedata.normalize("NFKC", part).strip(" \t").rstrip(".").casefold() for part in parts)
+        spellings.setdefault(tuple(plain), []).append(", ".join(parts))
     if alike := next((found for found in spellings.values() if len(found) > 1), None):
         warnings.warn(
-            f"The segments {listing(alike)} differ only in letter case or padding, and are kept apart. "
-            "If they are one, give them one spelling in the data.",
+            f"The segments {listing(alike)} differ only in letter case or padding, a final point or Unicode form, "
+            "and are kept apart. If they are one, give them one spelling in the data.",
             stacklevel=stacklevel + 1,
         )
 

@@ -59,7 +59,7 @@ def _kurtosis(component: Component, formula: Formula, sums: Sums) -> str:
     effect = f"w / n * {formula.influence}" if sums.grouped else sums.weigh(formula.influence)
     about = f" - {formula.value} / {formula.rows_used}" if component.definition.is_total else ""
     fourth, second = (f"sum({'n * ' * sums.grouped}pow({effect}{about}, {power}))" for power in (4, 2))
-    return f"{fourth} * any_value({formula.rows_used}) / pow({second}, 2)"
+    return f"{fourth} * any_value({formula.rows_used}) / nullif(pow({second}, 2), 0)"
 
 
 def unit_errors(rows: Rows, layout: Layout, row_count: int) -> Errors:

@@ -16,7 +16,7 @@ from apportion.engine.layout import Layout, Model
 from apportion.engine.rows import Rows
 from apportion.errors import InvalidDataError, UndefinedMetricError, require
 from apportion.source.columns import Column, Source
-from apportion.source.opening import Data, Opener, is_table_name, quote_table_name
+from apportion.source.opening import Data, Opener, is_table_name, quote_table_name, refuse_folder_alike
 from apportion.source.table import Table, narrow
 from apportion.source.targets import join_targets
 from apportion.source.timestamps import Timestamps, at_or_after, read_timestamps
@@ -94,6 +94,7 @@ class Run:
     def _source(self, data: Data, wanted: Sequence[str], everything: bool = False) -> Source:
         before = self.fitted.types if self.fitted else {}
         if self.portable and self.session.user_connection is None and is_table_name(data):
+            refuse_folder_alike(data)
             require(before, "To export SQL for a table's name, fit the calculator first or give it a connection.")
             types = {name: before.get(name, "VARCHAR") for name in wanted}
             # A warehouse may hold whole numbers as floats, and the SQL for floats serves both.

@@ -40,6 +40,14 @@ def _catalog(connection: Connection) -> list[tuple[Any, ...]]:
         return connection.sql(render("read.catalog")).fetchall()
 
 
+def refuse_folder_alike(table: str, folder: Path = Path()) -> None:
+    require(
+        not (folder / table).is_dir() or not files.expand(folder / table),
+        f"{table!r} could name both a table and a folder of data. Write './{table}' for the folder, or put the "
+        f"table's schema before its name, as in 'main.{table}'.",
+    )
+
+
 def find_table(connection: Connection, name: str, folder: Path = Path()) -> tuple[str, Relation] | None:
     """The quoted name and the rows of a table or view. A data folder of that name within `folder` is an error."""
     for quoted in (identifier(name), quote_table_name(name)):
@@ -48,11 +56,7 @@ def find_table(connection: Connection, name: str, folder: Path = Path()) -> tupl
             contextlib.suppress(duckdb.CatalogException, duckdb.BinderException, duckdb.ParserException),
         ):
             relation = connection.sql(f"SELECT * FROM {quoted}")
-            require(
-                not (folder / name).is_dir() or not files.expand(folder / name),
-                f"{name!r} names both a table and a folder of data. Write './{name}' for the folder, or put the "
-                f"table's schema before its name, as in 'main.{name}'.",
-            )
+            refuse_folder_alike(name, folder)
             return quoted, relation
     return None
 
