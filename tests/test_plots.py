@@ -1,20 +1,12 @@
-"""Figures, and the report in a real browser."""
+"""Figures."""
 
-import html
 import json
-import os
-import re
-import shutil
-import subprocess
 
-import pandas as pd
 import pytest
 from samples import EVERY, build, sample
 from test_explain import BROKEN, REFERENCE
 
 import apportion
-
-MARKUP = """<img src=x onerror="console.error(1)"></script><b>"""
 
 
 @pytest.mark.parametrize("case", EVERY)
@@ -50,52 +42,3 @@ def test_a_plot_shows_periods_thresholds_band_and_alerts():
         estimated.plot(kind="distribution")
     explanation = estimated.explain(by=["colour", "z"])
     assert explanation.plot().data[0].x[0] == explanation.slices[0].rate
-
-
-def marked_up_report(path, copies=1):
-    reference, analysis = (
-        pd.concat([frame] * copies).replace({"colour": {"blue": MARKUP}}).rename(columns={"colour": MARKUP})
-        for frame in (REFERENCE, BROKEN)
-    )
-    results = {
-        MARKUP: build("binary", metrics=["accuracy"]).fit(reference).calculate(analysis),
-        "drift": build("drift", column_names=[MARKUP, "x"], continuous_methods=None, categorical_methods=None)
-        .fit(reference)
-        .calculate(analysis),
-    }
-    apportion.write_report(results, path, by=[MARKUP, "z"], title=MARKUP)
-    return path
-
-
-def test_the_reports_size_does_not_grow_with_the_rows(tmp_path):
-    small, large = (marked_up_report(tmp_path / f"{copies}.html", copies).stat().st_size for copies in (1, 10))
-    assert abs(large - small) < 20_000
-
-
-@pytest.mark.skipif(not shutil.which("chromium") and not os.environ.get("CI"), reason="Chromium is not installed")
-def test_the_report_opens_with_no_errors_and_no_requests(tmp_path):
-    page = marked_up_report(tmp_path / "report.html")
-    # The page's own policy blocks any request, and Chromium logs each blocked one to the console.
-    assert "default-src 'none'" in page.read_text(encoding="utf-8")
-    quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    quiet += " --disable-component-update --disable-sync"
-    flags = [
-        "--headless",
-        *quiet.split(),
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        "--enable-logging=stderr",
-        f"--user-data-dir={tmp_path}/profile",
-    ]
-    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    done = subprocess.run(
-        ["chromium", *flags, "--virtual-time-budget=5000", "--dump-dom", page.as_uri()],
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    assert [line for line in done.stderr.splitlines() if "CONSOLE" in line] == []
-    body = re.sub(r"<script>.*?</script>", "", done.stdout, flags=re.DOTALL)
-    assert body.count('class="figure js-plotly-plot"') == body.count('id="figure-') > 4
-    assert "<img" not in re.sub(r'="[^"]*"', "", body)
-    assert f"{MARKUP} = {MARKUP}" in html.unescape(body)
-    assert body.index("What alerted") < body.index("rows that hurt most") < body.index("Every metric")

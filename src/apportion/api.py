@@ -30,8 +30,8 @@ from apportion.errors import (
 from apportion.incidents.incidents import Incidents, find_incidents
 from apportion.macros import install_macros
 from apportion.metrics.custom import Metric
+from apportion.report.writing import write_report
 from apportion.results.rankers import AlertCountRanker, CorrelationRanker
-from apportion.results.report import write_report
 from apportion.results.result import Result
 from apportion.storage import load
 

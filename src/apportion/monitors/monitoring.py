@@ -18,7 +18,7 @@ from apportion.errors import ApportionError, InvalidArgumentsError, StorageError
 from apportion.monitors.config import Config, Monitor
 from apportion.monitors.store.delivery import now
 from apportion.monitors.store.locks import Patience, attach
-from apportion.results.report import write_report
+from apportion.report.writing import write_report
 from apportion.results.result import Result
 from apportion.source.files import find_files
 from apportion.source.opening import find_table, is_table_name, quote_table_name

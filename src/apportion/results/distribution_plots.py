@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import plotly.graph_objects as go
+from plotly.subplots import make_subplots
 
 from apportion.results import plots
 from apportion.results.distributions import require_histograms
@@ -139,6 +141,33 @@ def _panel(figure: go.Figure, panel: int, column: list[Series]) -> None:
             showlegend=panel == 1,
             **place,
         )
+
+
+def plot_incident(series: Series, chunks: Collection[str]) -> go.Figure:
+    """One column with those analysis chunks marked, for a page that sets the size, the legend and the ticks."""
+    marked = [
+        at for at, row in enumerate(series.rows) if row["chunk_period"] == "analysis" and row["chunk_key"] in chunks
+    ]
+    end = max(_MOST_CHUNKS, marked[-1] + _MOST_CHUNKS // 10)
+    rows = series.rows[:end][-_MOST_CHUNKS:]
+    first = min(end, len(series.rows)) - len(rows)
+    figure = make_subplots(1, 1)
+    _panel(figure, 1, [Series(series.component, series.segment, [row | {"alert": False} for row in rows])])
+    figure.update_shapes(name="Reference ends")
+    figure.update_traces(legend="legend").update_traces(colorbar_title=None, selector={"type": "heatmap"})
+    places, marker = (
+        [at - first for at in marked if at >= first],
+        {"symbol": "diamond", "size": 8, "color": plots.VERMILION, "line": {"color": "white", "width": 0.5}},
+    )
+    style = {"mode": "markers", "marker": marker, "cliponaxis": False, "hoverinfo": "skip", "showlegend": True}
+    figure.add_scatter(x=places, y=[1] * len(places), yaxis="y2", name="Finding", **style)
+    return figure.update_layout(
+        template="none",
+        barmode="stack",
+        bargap=0,
+        yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
+        meta=[row["chunk_key"].split("/")[0] for row in rows],
+    )
 
 
 def plot_distributions(result: "Result") -> go.Figure:

@@ -1,0 +1,1 @@
+"""One HTML file that needs no network: the incidents and their evidence, and then every metric."""
