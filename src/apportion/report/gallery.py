@@ -48,7 +48,7 @@ def _entry(monitor: Monitor, kept: int, incidents: Mapping[tuple[str, ...], str]
 
 
 def gallery_of(monitors: Mapping[str, Monitor], kept: int, stories: Sequence[Story]) -> list[dict[str, Any]]:
-    incidents = {
+    incidents: dict[tuple[str, ...], str] = {
         (one.monitor, one.segment, one.column_name, one.metric): story.record["incident"]
         for story in reversed(stories)
         for one in story.series

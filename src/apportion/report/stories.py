@@ -34,7 +34,7 @@ class Story:
     chart: dict[str, Any] | None = None
 
     def findings_of(self, series: Any) -> pd.DataFrame:
-        return self.findings[(self.findings[SERIES] == key_of(series)).all(axis=1)]
+        return self.findings[(self.findings[SERIES] == list(key_of(series))).all(axis=1)]
 
     @property
     def title(self) -> str:
