@@ -208,6 +208,16 @@ def test_any_kind_of_result_without_dates_is_told_in_rows(case, tmp_path):
     assert "1970-" not in data_block and '"row 540"' in data_block
 
 
+def test_an_incident_of_dated_and_undated_monitors_stands_at_its_dates(stream, tmp_path, visit):
+    fitted, reference, data = stream
+    limit = apportion.ConstantThreshold(upper=0.5)
+    undated = apportion.SummaryStatsAvgCalculator("x3", chunk_size=600, threshold=limit).fit(reference)
+    results = results_of({"undated": undated, "drift": fitted["drift"]}, data.assign(x3=data["x3"] + during(data, 14)))
+    assert f"{STREAM.key(0)} {STREAM.key(10)} {STREAM.key(19)}" in written(tmp_path, results)
+    apportion.write_report(results["undated"], tmp_path / "report.html")
+    assert set(traces(visit(tmp_path / "report.html").locator(".chart"))["Your threshold"]["y"]) == {0.5}
+
+
 def test_only_named_or_monitored_columns_are_shown(broken, broken_report, tmp_path):
     assert b"hush" not in broken_report.read_bytes()
     results = {"performance": broken[0]["performance"]}

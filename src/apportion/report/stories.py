@@ -14,7 +14,7 @@ from apportion.incidents.incidents import CRITICAL, OPEN, Incidents, by_seriousn
 from apportion.incidents.wording import ranked_series
 from apportion.report.charts import course_chart, in_segment, series_title
 from apportion.report.monitors import Monitor
-from apportion.report.times import is_undated
+from apportion.report.times import Span, is_undated
 from apportion.results.summary import number, plural
 
 MOST_STORIES = 100
@@ -60,17 +60,14 @@ class Story:
     def is_acknowledged(self) -> bool:
         return bool(pd.notna(self.record.get("acknowledged_at")))
 
-    @property
-    def start(self) -> pd.Timestamp:
-        return pd.Timestamp(self.record["opened_at"])
-
-    @property
-    def end(self) -> pd.Timestamp:
-        return max([pd.Timestamp(self.record["last_seen_at"]), *self.findings["chunk_end"].dropna()])
-
-    @property
-    def undated(self) -> bool:
-        return is_undated(self.record["opened"], self.start)
+    @functools.cached_property
+    def span(self) -> Span:
+        """Where monitors with and without dates share an incident, the dates count."""
+        ends = [(self.record[name], *[pd.Timestamp(self.record[f"{name}_at"])] * 2) for name in ("opened", "last_seen")]
+        chunks = [*ends, *self.findings[["chunk_key", "chunk_start", "chunk_end"]].drop_duplicates().to_numpy()]
+        dated = [chunk for chunk in chunks if not is_undated(chunk[0], chunk[1])]
+        _, starts, finishes = zip(*(dated or chunks), strict=True)
+        return Span(min(starts), max(finishes), not dated)
 
     @property
     def companions(self) -> list[dict[str, Any]]:

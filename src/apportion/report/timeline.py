@@ -24,10 +24,12 @@ def timelines(stories: Sequence[Story], monitors: Iterable[Monitor]) -> Iterator
     """One of dates and one of rows, where there are incidents of each sort."""
     analyses = [one.panel.chunks.iloc[one.panel.references :] for one in monitors]
     for undated in (False, True):
-        own = sorted((one for one in stories[:MOST_BARS] if one.undated == undated), key=lambda one: one.start)
+        own = sorted(
+            (one for one in stories[:MOST_BARS] if one.span.undated == undated), key=lambda one: one.span.start
+        )
         if not own:
             continue
-        spans = [(one.start, one.end) for one in own] + [
+        spans = [(one.span.start, one.span.end) for one in own] + [
             (chunks["start"].min(), chunks["end"].max())
             for chunks in analyses
             if len(chunks) and is_undated(chunks["key"].iloc[0], chunks["start"].iloc[0]) == undated
@@ -37,5 +39,8 @@ def timelines(stories: Sequence[Story], monitors: Iterable[Monitor]) -> Iterator
         marks = (first, first + length // 2, first + length - tick)
         yield Timeline(
             [time_label(mark, undated, needs_hours(length)) for mark in marks],
-            [(one, 100 * ((one.start - first) / length), 100 * ((one.end - one.start) / length)) for one in own],
+            [
+                (one, 100 * ((one.span.start - first) / length), 100 * ((one.span.end - one.span.start) / length))
+                for one in own
+            ],
         )

@@ -1,8 +1,16 @@
 """Names for times. A chunk without dates stands in 1970, a row to the microsecond, and is named by its rows."""
 
+from typing import NamedTuple
+
 import pandas as pd
 
 _EPOCH = pd.Timestamp(0)
+
+
+class Span(NamedTuple):
+    start: pd.Timestamp
+    end: pd.Timestamp
+    undated: bool
 
 
 def is_undated(key: str, start: pd.Timestamp) -> bool:
