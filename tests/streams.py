@@ -57,7 +57,7 @@ class Stream:
         length = pd.Timedelta(1, self.period or "D")
         starts = START + length * np.arange(count)
         cycle = np.sin(2 * np.pi * pd.DatetimeIndex(starts).hour / 24) if self.period == "h" else 0
-        cycle = np.asarray(cycle + np.array([0.3, 0.1, 0, 0.1, 0.5, -1, -0.8])[pd.DatetimeIndex(starts).dayofweek])
+        cycle = np.asarray(cycle + np.array([0.3, 0.1, 0, 0.1, 0.5, -1, -0.8])[pd.DatetimeIndex(starts).day_of_week])
         sizes = self.rows * np.exp(cycle * 2 * self.season + rng.normal(size=count) * self.wobble)
         sizes *= np.where(np.arange(count) < self.references, 1, self.volume)
         at = np.repeat(np.arange(count), rng.poisson(sizes) if self.period else self.rows)

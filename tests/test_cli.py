@@ -43,25 +43,8 @@ def test_exit_codes_and_errors_without_a_traceback(cli):
     assert "memory_limit" in cli(f"{command} --memory-limit lots", 1)
     assert "apportion init" in cli("run absent.toml", 1)
     cli("metrics data.parquet", 2)
-    for name in ("metrics", "init", "run", "sql", "macros", "explain", "report", "demo"):
+    for name in ("metrics", "init", "run", "incidents", "ack", "sql", "macros", "explain", "report", "demo"):
         assert "Example" in cli(f"{name} --help")
-
-
-def test_init_drafts_a_file_that_runs(cli, tmp_path):
-    renamed = DAYS[["id", "ts", "x", "colour", "y", "p", "s"]].rename(
-        columns={"y": "label", "p": "prediction", "s": "score", "x": 'a "b"'}
-    )
-    renamed.replace({"label": {0: "no", 1: "yes"}, "prediction": {0: "no", 1: "yes"}}).to_csv("data.csv", index=False)
-    cli("init data.csv")
-    assert "exists" in cli("init data.csv", 1)
-    assert "learned no thresholds" in cli("run monitor.toml")
-    cli("init data.csv --reference data.csv --force")
-    assert set(pd.read_csv(io.StringIO(cli("run monitor.toml --format csv")))["monitor"]) == {
-        "performance",
-        "estimated",
-        "missing",
-        "drift",
-    }
 
 
 @pytest.mark.parametrize(

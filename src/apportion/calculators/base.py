@@ -159,7 +159,9 @@ class Calculator:
         self, reference_data: Data, *, targets: Data = None, identifier_column_name: str | None = None, **reading: Any
     ) -> Self:
         """Learn thresholds, sampling errors and any model from data on which the model did well."""
-        request = _request(reference_data, targets, identifier_column_name, reading)
+        return self.fit_request(_request(reference_data, targets, identifier_column_name, reading))
+
+    def fit_request(self, request: Request) -> Self:
         with Run(self, request, fitting=True) as run:
             layout = run.layout()
             rows = run.rows(layout)
@@ -172,7 +174,7 @@ class Calculator:
         reference = self._joined(tables)
         self.fitted = Fitted(run.source.types_read, run.model, pa.concat_tables(baselines), reference)
         self.reference = request
-        warn_of_undefined(reference, stacklevel=3)
+        warn_of_undefined(reference, stacklevel=4)
         return self
 
     def _learn_baseline(self, run: Run, rows: Rows, whole: Layout, layout: Layout) -> tuple[pa.Table, pa.Table]:

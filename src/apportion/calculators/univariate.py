@@ -22,7 +22,7 @@ from apportion.engine.scopes import learn_scopes, scoped
 from apportion.errors import choose, require
 from apportion.metrics.catalogue import UNIVARIATE
 from apportion.metrics.components import Component
-from apportion.models.bins import end_values, has_far_values, spread_and_kurtosis, without_ends
+from apportion.models.bins import end_values, filled_bins, has_far_values, spread_and_kurtosis, without_ends
 from apportion.models.features import inputs_as_in_reference, read_features
 from apportion.options import checked
 
@@ -124,8 +124,13 @@ class UnivariateDriftCalculator(ColumnMonitor):
         return scoped(inputs_as_in_reference(run, rows, layout, self.columns, known), run.model)
 
     def column_facts(self, model: Model) -> ColumnFacts:
-        tables = _summaries(model, set(range(len(self.columns))), False) if "wasserstein" in self.ordered else {}
-        return {(None, self.columns[at]): spread_and_kurtosis(bins) for at, bins in tables.items()}
+        facts: ColumnFacts = {}
+        for is_category in (False, True):
+            for at, table in _summaries(model, set(range(len(self.columns))), is_category).items():
+                whole = spread_and_kurtosis(table) if "wasserstein" in self.ordered and not is_category else {}
+                for segment, own in zip([None, *model["scopes"]], filled_bins(table, is_category), strict=False):
+                    facts[segment, self.columns[at]] = whole | own
+        return facts
 
     def _distances(self, model: Model, wanted: list[tuple[int, str]], row_count: int, rows: Rows) -> str:
         """`wanted` is each component's column and method."""

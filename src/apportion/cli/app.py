@@ -8,13 +8,38 @@ import signal
 import sys
 import warnings
 from datetime import datetime
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from apportion.cli.options import (
+    ConfigFile,
+    DecimalSeparator,
+    Delimiter,
+    Encoding,
+    FailOnAlert,
+    Force,
+    Format,
+    FormatOption,
+    MemoryLimit,
+    MonitorName,
+    Now,
+    Output,
+    Period,
+    PositiveLabel,
+    Predictions,
+    ProblemType,
+    Scores,
+    SegmentBy,
+    Severity,
+    ShowColumns,
+    SpillFolder,
+    Text,
+    Threads,
+    TimestampFormat,
+)
 from apportion.errors import ApportionError, UndefinedMetricWarning, printable, require
 
 if TYPE_CHECKING:
@@ -31,38 +56,12 @@ _OPTION_NAMES = {"y_pred_proba": "y-score", "chunk_period": "period", "timestamp
 
 app = typer.Typer(
     help="Monitor ML models inside DuckDB, and find the rows behind each number.",
-    epilog="Start with: apportion demo\n\nExit codes: 0 done, 1 error, 2 wrong usage, 3 alert (with --fail-on-alert).",
+    epilog="Start with: apportion demo\n\nExit codes: 0 done, 1 error, 2 wrong usage, 3 from --fail-on-alert.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-
-class Format(StrEnum):
-    table = "table"
-    csv = "csv"
-    json = "json"
-    parquet = "parquet"
-
-
-Text = str | None
-ConfigFile = Annotated[Path, Argument(help="A monitor.toml.", metavar="CONFIG")]
-MonitorName = Annotated[Text, Option("--monitor", help="Only this monitor.")]
-FormatOption = Annotated[Format | None, Option("--format", help="By default a table, or what --output's ending says.")]
-Output = Annotated[Path | None, Option("--output", "-o", help="Write to this file.")]
-Force = Annotated[bool, Option("--force", help="Overwrite a file that apportion did not make, unless it is an input.")]
-ShowColumns = Annotated[
-    list[str] | None, Option(help="More columns to show of the worst rows, with commas, or `all`.", metavar="NAMES")
-]
-FailOnAlert = Annotated[bool, Option("--fail-on-alert", help="Exit with 3 if an analysis chunk alerts.")]
-MemoryLimit = Annotated[Text, Option(help="DuckDB's memory limit, such as 2GB. Larger jobs spill to disk.")]
-Threads = Annotated[int | None, Option(min=1, help="By default, all cores.")]
-SpillFolder = Annotated[Path | None, Option(help="Where the private spill folder is made.")]
-Encoding = Annotated[Text, Option(help="Of a text file that is not UTF-8, such as cp1252.")]
-Delimiter = Annotated[Text, Option(help="Of a CSV file, if it is not , ; | or a tab.")]
-DecimalSeparator = Annotated[Text, Option(help="A point or a comma, where 1,234 could be either.")]
-TimestampFormat = Annotated[Text, Option(help="Such as '%d/%m/%Y', where 01/02/2024 could be either.")]
 
 
 def _tell(message: str) -> None:
@@ -114,25 +113,20 @@ def metrics(
         list[str], Argument(help="Parquet, CSV or JSON lines: files, folders or globs.", metavar="FILE...")
     ],
     y_true: Annotated[str, Option(help="The column of true labels or values.")],
-    y_pred: Annotated[Text, Option(help="The column of predictions.")] = None,
-    y_score: Annotated[
-        list[str] | None,
-        Option("--y-score", "--y-pred-proba", help="The column of scores, or CLASS=COLUMN for each class."),
-    ] = None,
+    y_pred: Predictions = None,
+    y_score: Scores = None,
     metric: Annotated[
         list[str] | None, Option("--metric", "--metrics", help="A metric, or several with commas.")
     ] = None,
-    problem_type: Annotated[
-        Text, Option(help="binary, multiclass or regression. By default the labels decide.")
-    ] = None,
-    pos_label: Annotated[Text, Option(help="The positive label, unless that is 1 or true.")] = None,
+    problem_type: ProblemType = None,
+    pos_label: PositiveLabel = None,
     decision_threshold: Annotated[float | None, Option(help="Predict positive from this score up.")] = None,
-    period: Annotated[Text, Option(help="One chunk a period: min, h, D, W, M, Q or Y.")] = None,
+    period: Period = None,
     timestamp: Annotated[Text, Option(help="The time column, unless there is only one.")] = None,
     timezone: Annotated[str, Option(help="Where zoned times are cut into periods.")] = "UTC",
     chunk_size: Annotated[int | None, Option(help="Chunks of so many rows. By default the file is one chunk.")] = None,
     chunk_number: Annotated[int | None, Option(help="So many chunks.")] = None,
-    segment_by: Annotated[list[str] | None, Option(help="A column to split each chunk by.")] = None,
+    segment_by: SegmentBy = None,
     sample_weight: Annotated[Text, Option(help="The column of weights.")] = None,
     reference: Annotated[Text, Option(help="Data from when the model did well, for thresholds and alerts.")] = None,
     format: FormatOption = None,
@@ -193,33 +187,67 @@ def metrics(
     raise typer.Exit(ALERT if fail_on_alert and display.count_alerts({"": result}) else 0)
 
 
-@app.command(epilog="Example: apportion init predictions.parquet --reference reference.parquet")
+@app.command(
+    epilog="""\b
+Examples:
+  apportion init predictions.parquet --reference reference.parquet
+  apportion init 'days/*.parquet' --y-true repaid --targets 'labels/*.parquet'"""
+)
 def init(
     file: Annotated[str, Argument(help="The predictions: a file, a folder or a glob.")],
-    reference: Annotated[Text, Option(help="Data from when the model did well.")] = None,
+    reference: Annotated[Text, Option(help="Data from when the model did well. By default, the first weeks.")] = None,
+    targets: Annotated[Text, Option(help="Labels that arrive late, in files of their own.")] = None,
+    y_true: Annotated[
+        Text, Option(help="The column of true labels or values. Each column left out is guessed.")
+    ] = None,
+    y_pred: Predictions = None,
+    y_score: Scores = None,
+    problem_type: ProblemType = None,
+    pos_label: PositiveLabel = None,
+    identifier: Annotated[Text, Option("--identifier", "--id", help="The column that names each row.")] = None,
+    timestamp: Annotated[Text, Option(help="The time column.")] = None,
+    period: Period = None,
+    timezone: Annotated[Text, Option(help="Where zoned times are cut into periods. By default UTC.")] = None,
+    segment_by: SegmentBy = None,
     output: Annotated[Path, Option("--output", "-o", help="The file to write.")] = Path("monitor.toml"),
     force: Annotated[bool, Option("--force", help="Overwrite it if it exists.")] = False,
+    now: Now = None,
     encoding: Encoding = None,
     delimiter: Delimiter = None,
     decimal_separator: DecimalSeparator = None,
+    timestamp_format: TimestampFormat = None,
 ) -> None:
-    """Draft a commented monitor.toml from a file's columns."""
+    """Draft a commented monitor.toml from the data, and say what was chosen and why."""
+    from apportion.cli.quick import SHORT_NAMES, score_columns
     from apportion.database.output import replacing
-    from apportion.monitors.drafting import Survey, draft
-    from apportion.source.options import ReadOptions
+    from apportion.monitors.choosing import Choices, choose_set_up
+    from apportion.monitors.drafting import draft
 
     require(force or not output.exists(), f"{output} exists. Name another file with --output, or use --force.")
-    _require_replaceable(output, [file, reference], force)
-    reading: dict[str, Any] = {"encoding": encoding, "delimiter": delimiter, "decimal_separator": decimal_separator}
-    data, earlier = (
-        path and (path if os.path.isabs(path) else os.path.relpath(path, output.parent)) for path in (file, reference)
+    _require_replaceable(output, [file, reference, targets], force)
+    reading = {"encoding": encoding, "delimiter": delimiter, "decimal_separator": decimal_separator}
+    reading |= {"timestamp_format": timestamp_format, "timezone": timezone}
+    choices = Choices(
+        data=file,
+        reference=reference,
+        targets=targets,
+        reading={key: value for key, value in reading.items() if value},
+        y_true=y_true,
+        y_pred=y_pred,
+        scores=score_columns(y_score or []),
+        problem=SHORT_NAMES.get(str(problem_type), problem_type),
+        pos_label=pos_label,
+        identifier=identifier,
+        timestamp=timestamp,
+        period=period,
+        segments=segment_by or [],
     )
-    text, notes = draft(Survey.of([file], ReadOptions(**reading), None), str(data), earlier, reading)
+    choose_set_up(choices, now)
     with replacing(output) as written:
-        written.write_text(text, encoding="utf-8")
-    for note in notes:
-        typer.echo(printable(note))
-    typer.echo(f"Wrote {output}. Check its guesses, then: apportion run {output}")
+        written.write_text(draft(choices, output.parent), encoding="utf-8")
+    for reason in choices.reasons:
+        typer.echo(printable(reason))
+    typer.echo(f"Wrote {output}. Next: apportion run {output}")
 
 
 @app.command(epilog="Example: apportion run monitor.toml --since 2026-06-01 --fail-on-alert")
@@ -235,32 +263,87 @@ def run(
     wait: Annotated[
         float | None, Option(min=0, metavar="SECONDS", help="How long to wait for a locked store. By default 60.")
     ] = None,
-    fail_on_alert: FailOnAlert = False,
+    fail_on_alert: Annotated[
+        bool, Option("--fail-on-alert", help="Exit with 3 for a new or open incident that nobody has acknowledged.")
+    ] = False,
+    fail_on: Annotated[Severity | None, Option(help="The same, from this severity up.")] = None,
     format: Annotated[
-        Format | None, Option("--format", help="Print this run's chunks so, in place of its alerts.")
+        Format | None, Option("--format", help="json is the incidents; csv and parquet are this run's chunks.")
     ] = None,
+    now: Now = None,
     memory_limit: MemoryLimit = None,
     threads: Threads = None,
     spill_folder: SpillFolder = None,
 ) -> None:
-    """Run the monitors, store their results and print the alerts."""
-    from apportion.cli import display
+    """Run the monitors, store their results, and say which incidents are new, go on or have closed."""
+    from apportion.cli import display, telling
     from apportion.monitors import nightly
 
     monitoring = _monitoring(config, memory_limit, threads, spill_folder, wait=wait)
-    night = nightly.run(monitoring, since, monitor, replace=replace)
+    night = nightly.run(monitoring, since, monitor, replace=replace, as_of=now)
     monitoring.connection.close()
-    file_format = _file_format(format, None)
-    if night.results and file_format:
+    file_format, aside = _file_format(format, None), [*night.notices, *display.kept_lines(night.kept)]
+    if file_format is Format.json:
+        telling.print_json(telling.night_record(night))
+    elif file_format and night.results:
         display.export(display.stacked(night.results), file_format, None)
-    elif night.results:
-        display.print_alerts(night.results)
-        display.say(f"Results are in {monitoring.config.output}")
-    for line in display.kept_lines(night.kept):
+    elif not file_format:
+        telling.print_night(night)
+    for line in aside:
         (_tell if file_format else display.say)(line)
     for error in night.errors:
         _tell(f"Error: {error}")
-    raise typer.Exit(ERROR if night.errors else ALERT if fail_on_alert and display.count_alerts(night.results) else 0)
+    severities = (
+        [Severity.critical] if fail_on is Severity.critical else list(Severity) * bool(fail_on or fail_on_alert)
+    )
+    failing = any(change.calls_for_action(severities) for change in night.changes)
+    raise typer.Exit(ERROR if night.errors else ALERT if failing else 0)
+
+
+def _config_and_ids(words: list[str] | None) -> tuple[Path, list[str]]:
+    """In either order."""
+    files = [word for word in words or () if word.lower().endswith(".toml") or os.path.isfile(word)]
+    require(len(files) <= 1, f"Name one monitor.toml, not {' and '.join(files)}.")
+    return Path(*files or ["monitor.toml"]), [word for word in words or () if word not in files]
+
+
+@app.command(epilog="Examples: apportion incidents monitor.toml; apportion incidents monitor.toml I-3fa91c")
+def incidents(
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="[CONFIG] [ID]", help="By default monitor.toml. With an id, that incident's findings."),
+    ] = None,
+    only_open: Annotated[bool, Option("--open", help="Leave out those that have closed.")] = False,
+    format: FormatOption = None,
+) -> None:
+    """List the stored incidents, the most serious first, or show one."""
+    from apportion.cli import telling
+    from apportion.monitors.ledger import read_incidents
+
+    config, names = _config_and_ids(words)
+    monitoring = _monitoring(config, None, None, None)
+    require(monitoring.config.output.exists(), f"Nothing is stored yet. First: apportion run {config}")
+    with monitoring.read_store() as store:
+        found = read_incidents(store, monitoring.config)
+    telling.print_incidents(found, names, only_open, _file_format(format, None), config)
+
+
+@app.command(epilog='Example: apportion ack I-3fa91c --note "The supplier is mending it"')
+def ack(
+    words: Annotated[list[str], Argument(metavar="[CONFIG] ID...", help="By default monitor.toml.")],
+    note: Annotated[Text, Option("--note", "-m", help="What is known, or who is on it.")] = None,
+) -> None:
+    """Acknowledge an incident, so that it fails no run until it gets worse."""
+    from apportion.monitors.ledger import acknowledge
+
+    config, names = _config_and_ids(words)
+    require(names, f"Name the incident by its id. `apportion incidents {config}` lists them.")
+    monitoring = _monitoring(config, None, None, None)
+    require(monitoring.config.output.exists(), f"Nothing is stored yet. First: apportion run {config}")
+    with monitoring.write_store() as store:
+        records = [acknowledge(store, name, note) for name in names]
+    for record in records:
+        typer.echo(printable(f"Acknowledged {record['incident']}: {record['summary']}"))
 
 
 @app.command(epilog="Example: apportion sql monitor.toml --monitor performance > performance.sql")
@@ -291,7 +374,9 @@ def explain(
         list[str] | None,
         Option(help="A column to slice by, or several with commas. By default explain_by, or all others."),
     ] = None,
-    chunk: Annotated[list[str] | None, Option(help="A chunk's key or index. By default the alerting ones.")] = None,
+    chunk: Annotated[
+        list[str] | None, Option(help="A chunk's key or index, or several with commas. By default the alerting ones.")
+    ] = None,
     monitor: MonitorName = None,
     rows: Annotated[int, Option(min=0, help="How many of the worst rows to print.")] = 10,
     show_columns: ShowColumns = None,
@@ -309,6 +394,7 @@ def explain(
     settings, file_format = monitoring.config, _file_format(format, output)
     _require_replaceable(output, [config, *settings.sources], force)
     columns = [name for one in by or () for name in one.split(",")] or settings.explain_by
+    chunk = [key for one in chunk or () for key in one.split(",")]
     explain_alert(monitoring.results(monitor), metric, columns, chunk, rows, file_format, output, settings.show_columns)
 
 
@@ -337,17 +423,16 @@ def report(
 @app.command(epilog="Example: apportion demo")
 def demo(folder: Annotated[Path, Argument(help="Where its files go.")] = Path("apportion-demo")) -> None:
     """Make up a model that goes wrong, and find out where."""
-    from apportion.cli import display
+    from apportion.cli import display, telling
     from apportion.cli.demo import write_demo
     from apportion.cli.explaining import explain_alert
     from apportion.monitors import nightly
 
     monitoring = _monitoring(write_demo(folder), None, None, None)
     display.say(f"A made-up loan model, week by week. Its data and monitor.toml are in {folder}.", "bold")
-    results = nightly.run(monitoring).results
-    display.print_chunks(results["performance"])
-    typer.echo()
-    display.print_alerts(results)
+    night = nightly.run(monitoring)
+    results = night.results
+    telling.print_night(night)
     typer.echo()
     explain_alert(results, "roc_auc", monitoring.config.explain_by, None, 5, None, None)
     monitoring.report(results, folder / "report.html")

@@ -19,9 +19,9 @@ from apportion.errors import printable, require
 from apportion.monitors.store.merging import Kept
 from apportion.results.explanation import Explanation
 from apportion.results.result import Result
-from apportion.results.summary import all_series, allowed, cell, number, plural
+from apportion.results.summary import all_series, cell, number
 
-_MOST_ALERTS, _MOST_KEPT = 30, 12
+_MOST_KEPT = 12
 
 
 def _text(value: object, style: str = "") -> Text:
@@ -64,31 +64,6 @@ def print_chunks(result: Result) -> None:
 
 def count_alerts(results: Mapping[str, Result]) -> int:
     return sum(sum(result.filter(period="analysis").table["alert"].to_pylist()) for result in results.values())
-
-
-def print_alerts(results: Mapping[str, Result]) -> None:
-    lines = [
-        (
-            name,
-            series.title,
-            f"{len(series.alerts)} of {len(series.period('analysis'))}",
-            last["chunk_key"],
-            number(last["value"]),
-            allowed(last),
-        )
-        for name, result in results.items()
-        for series in all_series(result)
-        for last in series.alerts[-1:]
-    ]
-    if lines:
-        print_table(["monitor", "metric", "alerts", "last alert", "value", "allowed"], lines[:_MOST_ALERTS], 4)
-    if len(lines) > _MOST_ALERTS:
-        say(f"and {plural(len(lines) - _MOST_ALERTS, 'more metric')}")
-    unfitted = [name for name, result in results.items() if not result.calculator.fitted]
-    say(
-        f"{plural(count_alerts(results), 'alert')}."
-        + f" Without a reference, {', '.join(unfitted)} learned no thresholds." * bool(unfitted)
-    )
 
 
 def kept_lines(kept: Sequence[Kept]) -> list[str]:

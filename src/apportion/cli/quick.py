@@ -7,10 +7,19 @@ from apportion.calculators.performance import PerformanceCalculator
 from apportion.database.session import Connection
 from apportion.errors import listing, require
 from apportion.monitors.config import class_columns
-from apportion.monitors.drafting import Survey, default_metrics
+from apportion.monitors.survey import Survey, default_metrics
 from apportion.source.options import ReadOptions
 
-_SHORT_NAMES = {"binary": BINARY, "multiclass": MULTICLASS}
+SHORT_NAMES = {"binary": BINARY, "multiclass": MULTICLASS}
+
+
+def score_columns(y_scores: list[str]) -> Any:
+    require(
+        len(y_scores) < 2 or all("=" in one for one in y_scores), "With several classes, write --y-score CLASS=COLUMN."
+    )
+    if len(y_scores) > 1:
+        return class_columns(dict(one.rsplit("=", 1) for one in y_scores))
+    return next(iter(y_scores), None)
 
 
 def quick_calculator(
@@ -25,12 +34,7 @@ def quick_calculator(
     """Fills in what was left out: the kind of problem, the metrics, the timestamp column and the chunks."""
     truth, predicted, problem = options["y_true"], options["y_pred"], options["problem_type"]
     require(predicted or y_scores, "Name the predictions with --y-pred, the scores with --y-score, or both.")
-    require(
-        len(y_scores) < 2 or all("=" in one for one in y_scores), "With several classes, write --y-score CLASS=COLUMN."
-    )
-    scores: Any = (
-        class_columns(dict(one.rsplit("=", 1) for one in y_scores)) if len(y_scores) > 1 else next(iter(y_scores), None)
-    )
+    scores = score_columns(y_scores)
     if problem is None and (scores or options["pos_label"]):
         problem = MULTICLASS if isinstance(scores, dict) else BINARY
     needs_timestamp = options["chunk_period"] and not options["timestamp_column_name"]
@@ -44,7 +48,7 @@ def quick_calculator(
                 f"Name the time column with --timestamp. The columns are {listing(found or survey.source.names, 30)}.",
             )
             options["timestamp_column_name"] = found[0]
-    options["problem_type"] = problem = _SHORT_NAMES.get(problem, problem)
+    options["problem_type"] = problem = SHORT_NAMES.get(problem, problem)
     if options["chunk_period"] is None and options["chunk_size"] is None and options["chunk_number"] is None:
         options["chunk_number"] = 1
     predicts = bool(predicted) or options["decision_threshold"] is not None

@@ -38,6 +38,9 @@ class Request:
     reading: Mapping[str, Any] = field(default_factory=dict)
     spans: bool = False
     """Find each chunk's first and last time, by which the store tells whether new data covers it."""
+    before: datetime.datetime | None = None
+    own_labels_first: bool = False
+    """A reference of its own may number its rows as the data does, so `targets` only fills its gaps."""
 
 
 def columns_named(calculator: "Calculator", request: Request) -> list[str]:
@@ -75,7 +78,9 @@ class Run:
             remedy = (
                 "It has changed, or was a stream that is now used up." if self._again else "Check its path or filter."
             )
-            raise InvalidDataError(f"The data has 0 rows. {remedy}")
+            ends = (("from", self.request.since), ("before", self.request.before))
+            when = "".join(f" {word} {moment}" for word, moment in ends if moment)
+            raise InvalidDataError(f"The data has 0 rows{when}. {remedy}")
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -109,8 +114,9 @@ class Run:
         calculator, request = self.calculator, self.request
         wanted = [*columns_named(calculator, request), *(self._also or ())]
         source = self._source(request.data, wanted, everything=self._also is None)
-        if request.since and (name := calculator.timestamp_column):
-            where = at_or_after(source, name, read_timestamps(source, name), request.since)
+        if (request.since or request.before) and (name := calculator.timestamp_column):
+            times, ends = read_timestamps(source, name), (("", request.since), ("NOT ", request.before))
+            where = " AND ".join(f"{no}({at_or_after(source, name, times, end)})" for no, end in ends if end)
             source.table = dataclasses.replace(
                 source.table, sql=render("read.filtered", table=source.table.sql, where=where), parquet_files=0
             )
@@ -119,7 +125,9 @@ class Run:
             names = calculator.target_columns()
             targets = self._source(request.targets, [str(request.identifier), *names])
             carried = narrow(source.table.types, None if self._also is None else wanted)
-            source.table = join_targets(source, targets, str(request.identifier), names, carried)
+            source.table = join_targets(
+                source, targets, str(request.identifier), names, carried, request.own_labels_first
+            )
         return source
 
     @property

@@ -23,7 +23,7 @@ OF_COMPONENT = {
     **dict.fromkeys(("is_total", "is_share", "has_own_threshold"), pa.bool_()),
     "null_power": pa.float64(),
 }
-OF_SERIES = dict.fromkeys(("kurtosis", "spread", "singletons"), pa.float64())
+OF_SERIES = dict.fromkeys(("kurtosis", "spread", "singletons", "bins"), pa.float64())
 OF_CHUNK = dict.fromkeys(("elapsed", "score_variety", "prediction_variety"), pa.float64())
 EVIDENCE = pa.struct(OF_COMPONENT | OF_SERIES | OF_CHUNK)
 _KINDS = dict.fromkeys(("missing_values", "unseen_values", "out_of_range_values"), RATE) | {"rows_count": VOLUME}
@@ -61,7 +61,10 @@ def distinct(table: pa.Table, names: list[str]) -> tuple[np.ndarray, np.ndarray]
 def _segment_texts(result: "Result", keys: list[str]) -> list[str | None]:
     names = result.calculator.segments
     values = ([None if part == "\x1e" else part for part in key.split("\x1f", len(names) - 1)] for key in keys)
-    return [json.dumps(dict(zip(names, parts, strict=True)), ensure_ascii=False) if names else None for parts in values]
+    return [
+        json.dumps(dict(zip(names, parts, strict=True)), ensure_ascii=False, separators=(",", ":")) if names else None
+        for parts in values
+    ]
 
 
 def evidence_of(result: "Result") -> pa.Table:

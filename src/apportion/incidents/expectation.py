@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from apportion.incidents.evidence import DISTANCE
 from apportion.incidents.panel import Panel
 from apportion.incidents.scales import Scale
 
@@ -15,7 +16,8 @@ _BEYOND_SAMPLING = 1.5
 """Only a series whose reference chunks vary by this many times their sampling variance has seasons or runs."""
 _MOST_DEGREES = 40
 """Real days have longer tails than the normal, however many of them the reference holds."""
-_FAMILY, _BORROWED_DEGREES, _USUAL_VARIATION = 5, 4, 0.25
+_FAMILY, _FEWEST_DEGREES, _BORROWED_DEGREES, _USUAL_VARIATION = 5, 25, 4, 0.25
+_USUAL_SKEW, _TOO_ALIKE = 0.4, 0.9
 _NOISY_DENSITY = 0.3
 """The prior density, over the logarithm of its variance, of a series that varies beyond sampling."""
 
@@ -33,6 +35,8 @@ class Expectation:
     """What a variance is multiplied by when neighbouring chunks are pooled, since they are alike."""
     alike: np.ndarray
     """How many chunks of a window share one centre."""
+    skew: np.ndarray
+    """Of a distance. Real differences between days give it a longer upper tail than sampling does."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ def seasons(chunks: pd.DataFrame) -> list[tuple[np.ndarray, int]]:
     found = [(np.zeros(len(chunks), int), WINDOW)]
     if chunks["key"].iloc[-1].startswith("[") or length > pd.Timedelta(days=1):
         return found
-    day, hour = start.dayofweek.to_numpy(), start.hour.to_numpy()
+    day, hour = start.day_of_week.to_numpy(), start.hour.to_numpy()
     if length == pd.Timedelta(days=1):
         return [*found, (day // 5, WINDOW), (day, 1)]
     alike = 1 if length == pd.Timedelta(hours=1) else WINDOW
@@ -109,7 +113,10 @@ def _dispersion(ratio: np.ndarray, degrees: np.ndarray, chance: np.ndarray, pane
     for _ in range(8):
         noisy = prior * on_its_own / (prior * on_its_own + (1 - prior) * as_family)
         prior = (_of_family(noisy, panel, "sum") + 1) / (members + 2)
-    return common * np.fmax(1, own * (_student(degrees, chance / noisy) / special.ndtri(chance)) ** 2)
+    bar = _student(degrees, chance / noisy)
+    # With no family to learn from, a series that varies a little beyond sampling cannot be told from one that does not.
+    bar = np.where(members >= _FAMILY, bar, np.fmax(bar, _student(np.maximum(degrees, _FEWEST_DEGREES), chance)))
+    return common * np.fmax(1, np.fmax(own, 1) * (bar / special.ndtri(chance)) ** 2)
 
 
 def _learned_unit(season: _Season, level: np.ndarray, typical: np.ndarray, panel: Panel) -> np.ndarray:
@@ -121,11 +128,28 @@ def _learned_unit(season: _Season, level: np.ndarray, typical: np.ndarray, panel
     return np.where(season.degrees > 0, np.nan_to_num(unit), np.nan)
 
 
-def _likeness(residuals: np.ndarray, degrees: np.ndarray) -> np.ndarray:
-    """The correlation of neighbouring chunks, less what chance would show."""
-    together = np.nansum(residuals[:, 1:] * residuals[:, :-1], axis=1, keepdims=True)
-    found = together / np.nansum(residuals**2, axis=1, keepdims=True) - 0.5 / np.sqrt(degrees)
-    return np.clip(np.nan_to_num(found, neginf=0), 0, 0.8)
+def _runs(
+    residuals: np.ndarray, degrees: np.ndarray, steady: np.ndarray, panel: Panel
+) -> tuple[np.ndarray, np.ndarray]:
+    """How much less a window says than as many independent chunks would, and how alike two neighbours are."""
+    lags = np.arange(1, WINDOW)
+    products = [np.nansum(residuals[:, lag:] * residuals[:, :-lag], axis=1) for lag in lags]
+    found = np.nan_to_num(np.column_stack(products) / np.nansum(residuals**2, axis=1, keepdims=True))
+    by_chance, weights = np.where(steady, 2, 0.5) / np.sqrt(np.maximum(degrees, 1)), 2 * (1 - lags / WINDOW)
+    counted = np.where(steady, np.nan, found[:, :1] + 2 / np.maximum(degrees, 1))
+    family = _of_family(counted, panel, "mean") - 1.5 / np.sqrt(degrees * _of_family(counted, panel, "count"))
+    likeness = np.clip(np.fmax(found[:, :1] - by_chance, family + 0 * counted), 0, 0.8)
+    fading, level = (likeness**lags) @ weights, (found - by_chance / 2) @ weights
+    return 1 + np.maximum(fading, level)[:, None], likeness
+
+
+def _skew(residuals: np.ndarray, panel: Panel) -> np.ndarray:
+    """A few dozen chunks say little of it, so it is mostly the family's."""
+    own = np.nansum(residuals**3, axis=1, keepdims=True) / np.nansum(residuals**2, axis=1, keepdims=True) ** 1.5
+    own = own * np.sqrt(np.isfinite(residuals).sum(axis=1, keepdims=True))
+    members = _of_family(own, panel, "count")
+    family = (_of_family(own, panel, "sum") + 2 * _USUAL_SKEW) / (members + 2)
+    return np.clip(np.nan_to_num(family + (own - family) / 4), 0, 1.5)
 
 
 def expect(panel: Panel, scale: Scale, x: np.ndarray, usable: np.ndarray, chance: np.ndarray) -> Expectation:
@@ -138,17 +162,20 @@ def expect(panel: Panel, scale: Scale, x: np.ndarray, usable: np.ndarray, chance
     typical, level = total / usable.sum(axis=1, keepdims=True), (seen * size).sum(axis=1, keepdims=True) / total
     ratio, is_known = season.squares / season.degrees / scale.unit, np.isfinite(scale.unit)
 
+    residuals = np.where(usable, (seen - season.centre[:, :k]) * np.sqrt(size), np.nan)
+    run_length, likeness = _runs(residuals, season.degrees, ratio <= _BEYOND_SAMPLING, panel)
+    degrees = season.degrees * (1 - likeness**2) / (1 + likeness**2)
+
     unit, between = scale.unit, np.zeros_like(scale.unit)
     if is_known.any():
-        between = np.nan_to_num(unit * (_dispersion(ratio, season.degrees, chance, panel) - 1) / typical)
+        between = np.nan_to_num(unit * (_dispersion(ratio, degrees, chance, panel) - 1) / typical)
     if not is_known.all():
-        allowance = (_student(season.degrees + _BORROWED_DEGREES, chance) / special.ndtri(chance)) ** 2
+        allowance = (_student(degrees + _BORROWED_DEGREES, chance) / special.ndtri(chance)) ** 2
         unit = np.where(is_known, unit, _learned_unit(season, level, typical, panel) * allowance)
+    # Days that follow a timetable are more alike than random samples. A change within sampling's reach is still none.
+    too_alike = panel.of_kind(DISTANCE) & (level < _TOO_ALIKE * scale.least)
+    unit = np.where(too_alike, np.fmax(unit, scale.least**2 * 2 / (9 * (panel.fact("bins") - 1))), unit)
 
-    residuals = np.where(usable, (seen - season.centre[:, :k]) * np.sqrt(size), np.nan)
-    likeness = np.where(ratio <= _BEYOND_SAMPLING, 0, _likeness(residuals, season.degrees))
-    lags = np.arange(1, WINDOW)
-    run_length = 1 + 2 * ((1 - lags / WINDOW) * likeness**lags).sum(axis=1, keepdims=True)
     lasting = np.where(season.alike > 1, (1 + likeness) / (1 - likeness), 1)
     centre_variance = (unit * season.leverage + between / season.count) * lasting
 
@@ -158,4 +185,7 @@ def expect(panel: Panel, scale: Scale, x: np.ndarray, usable: np.ndarray, chance
         scale.is_share, np.clip(season.centre, scale.least, 1 - np.minimum(scale.least, 1e-9)), season.centre
     )
     sampling = np.where(np.isfinite(unit), sampling, np.nan)
-    return Expectation(centre, sampling, sampling + between, centre_variance, run_length, season.alike)
+    centre = np.where(too_alike, np.fmax(centre, scale.least), centre)
+    skew = _skew(residuals, panel) if panel.of_kind(DISTANCE).all() else np.zeros_like(unit)
+    centre = np.where(panel.chunks["is_reference"], centre, scale.for_later_chunks(centre))
+    return Expectation(centre, sampling, sampling + between, centre_variance, run_length, season.alike, skew)

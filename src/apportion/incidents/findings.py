@@ -121,7 +121,7 @@ def _courses(panel: Panel, chosen: np.ndarray, matrices: Mapping[str, np.ndarray
     return frame.assign(**{name: matrix[series, chunk] for name, matrix in matrices.items()})
 
 
-def _joined(frames: list[pd.DataFrame], empty: pd.DataFrame) -> pd.DataFrame:
+def joined(frames: list[pd.DataFrame], empty: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([frame for frame in frames if len(frame)] or [empty], ignore_index=True)
 
 
@@ -141,5 +141,5 @@ def find(
             if len(found):
                 frame = _described(panel, found, matrices).assign(rule=name, kind=name)
                 judged.append((frame, _courses(panel, np.unique(found["series"]), matrices).assign(kind=name)))
-    findings = _joined([frame for frame, _ in judged], as_findings([])).reindex(columns=FINDINGS.names)
-    return findings, _joined([course for _, course in judged], pd.DataFrame(columns=SERIES))
+    findings = joined([frame for frame, _ in judged], as_findings([])).reindex(columns=FINDINGS.names)
+    return findings, joined([course for _, course in judged], pd.DataFrame(columns=SERIES))

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from apportion.incidents.evidence import ESTIMATED, GAP, RATE, REALIZED
+from apportion.incidents.expectation import WINDOW
 from apportion.incidents.feed import COLLAPSE, DEAD, EMPTY, STALE, UNMATCHED
 from apportion.incidents.findings import SERIES
 
 BROKEN = (DEAD, STALE, COLLAPSE, EMPTY, UNMATCHED)
 """The kinds of broken feed, the most telling first."""
-_PERFORMANCE = "\x00performance"
+_PERFORMANCE, _AS_BROKEN = "\x00performance", "\x00broken"
 _NEVER = pd.Timestamp.max.floor("D")
 
 
@@ -21,23 +22,45 @@ _NEVER = pd.Timestamp.max.floor("D")
 class _Incident:
     id: str
     lead: Any
+    critical: bool
     open_until: dict[tuple[str, bool], pd.Timestamp] = field(default_factory=dict)
     """By subject and whether critically, when its last episode about that closes."""
-    closes: pd.Timestamp = pd.Timestamp.min
-    taken_in: tuple[str, pd.Timestamp] | None = None
+    successor: "tuple[_Incident, pd.Timestamp] | None" = None
+    """The incident that has its episodes from that time on."""
+
+    @property
+    def closes(self) -> pd.Timestamp:
+        return max(self.open_until.values())
 
     def add(self, subject: tuple[str, bool], closes: pd.Timestamp) -> None:
         self.open_until[subject] = max(closes, self.open_until.get(subject, closes))
-        self.closes = max(self.closes, closes)
+
+    def hand_over(self, successor: "_Incident", time: pd.Timestamp) -> None:
+        self.successor = successor, time
+        for subject, closes in self.open_until.items():
+            successor.add(subject, closes)
+
+    def as_of(self, time: pd.Timestamp) -> "_Incident":
+        """Warnings that long outlast the critical fault that they began with go on as an incident of their own."""
+        mended = max((closes for (_, critical), closes in self.open_until.items() if critical), default=_NEVER)
+        if not self.critical or mended == _NEVER:
+            return self
+        parting = mended + WINDOW * (self.lead.chunk_end - self.lead.chunk_start)
+        if parting > min(time, self.closes):
+            return self
+        self.hand_over(rest := _Incident(_identifier(self.id), self.lead, critical=False), parting)
+        return rest
 
     def began_with(self, episode: Any) -> bool:
         """The times at which each may have begun lie within a period of each other."""
+        if {episode.kind, self.lead.kind} & {STALE, UNMATCHED} and episode.subject != self.lead.subject:
+            return False
         period = episode.chunk_end - episode.chunk_start
         return bool(episode.earliest <= self.lead.chunk_end + period / 2 and self.lead.earliest <= episode.chunk_end)
 
     def is_about(self, episode: Any) -> bool:
         """A critical episode counts only those that are critical too."""
-        subject = episode.subject + "\x00broken" * (episode.kind in BROKEN)
+        subject = episode.subject + _AS_BROKEN * (episode.kind in BROKEN)
         ends = (self.open_until.get((subject, flag), pd.Timestamp.min) for flag in {True, episode.critical})
         return max(ends) >= episode.chunk_end
 
@@ -60,40 +83,59 @@ def _episodes(findings: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
     return episodes.sort_values(order, ascending=[name not in ("critical", "size") for name in order]), codes
 
 
-def _identifier(episode: Any) -> str:
-    named = repr([getattr(episode, name) for name in (*SERIES, "chunk_key", "critical")] + [str(episode.chunk_start)])
-    return f"I-{hashlib.sha256(named.encode()).hexdigest()[:6]}"
+def _identifier(*parts: object) -> str:
+    return f"I-{hashlib.sha256(repr(list(map(str, parts))).encode()).hexdigest()[:6]}"
+
+
+def _opened(episode: Any, live: list[_Incident]) -> _Incident:
+    """A critical incident takes in the warnings that began with it."""
+    name = _identifier(*(getattr(episode, name) for name in (*SERIES, "chunk_key", "chunk_start", "critical")))
+    incident = _Incident(name, episode, episode.critical)
+    for warning in live:
+        if not warning.critical and warning.began_with(episode):
+            warning.hand_over(incident, episode.chunk_end)
+    return incident
+
+
+def _homes(episodes: pd.DataFrame, end: pd.Timestamp) -> dict[int, _Incident]:
+    live: list[_Incident] = []
+    homes = {}
+    for episode in episodes.itertuples():
+        time = episode.chunk_end
+        live = [one for one in (one.as_of(time) for one in live if not one.successor) if one.closes >= time]
+        options = [one for one in reversed(live) if one.critical or not episode.critical]
+        related = [one for one in options if one.began_with(episode)] or [o for o in options if o.is_about(episode)]
+        if not related:
+            live += (related := [_opened(episode, live)])
+        homes[episode.Index] = home = max(related, key=lambda one: one.critical)
+        for subject in {episode.subject, episode.subject + _AS_BROKEN * (episode.kind in BROKEN)}:
+            home.add((subject, episode.critical), episode.closes)
+    for one in live:
+        if not one.successor:
+            one.as_of(end)
+    return homes
 
 
 def group(findings: pd.DataFrame) -> pd.DataFrame:
-    """The findings in order of time, with `incident`, `precedence` and, if a critical one took it in, `taken_in_by`."""
+    """The findings in order of time, with `incident`, `precedence` and, if another carries it on, `taken_in_by`."""
     findings = findings.sort_values("chunk_end", kind="stable", ignore_index=True)
     episodes, codes = _episodes(findings)
-    live: list[_Incident] = []
-    homes: dict[int, _Incident] = {}
-    for episode in episodes.itertuples():
-        live = [one for one in live if one.closes >= episode.chunk_end and not one.taken_in]
-        options = [one for one in reversed(live) if one.lead.critical or not episode.critical]
-        related = [one for one in options if one.began_with(episode)] or [o for o in options if o.is_about(episode)]
-        home = max(related, key=lambda one: one.lead.critical) if related else _Incident(_identifier(episode), episode)
-        if not related:
-            for warning in [one for one in live if not one.lead.critical and one.began_with(episode)]:
-                warning.taken_in = (home.id, episode.chunk_end)
-                for subject, closes in warning.open_until.items():
-                    home.add(subject, closes)
-            live.append(home)
-        for subject in {episode.subject, episode.subject + "\x00broken" * (episode.kind in BROKEN)}:
-            home.add((subject, episode.critical), episode.closes)
-        homes[episode.Index] = home
-
-    episodes, ordered = episodes.sort_index(), [homes[at] for at in range(len(homes))]
-    own = pd.Series([home.id for home in ordered], dtype="str").to_numpy()[codes]
-    takers = pd.Series([home.taken_in and home.taken_in[0] for home in ordered], dtype=object).to_numpy()[codes]
-    times = pd.DatetimeIndex([home.taken_in[1] if home.taken_in else _NEVER for home in ordered]).to_numpy()[codes]
-    moved = findings["chunk_end"].to_numpy() >= times
+    times = findings["chunk_end"].to_numpy()
+    incidents, successors = np.full((2, len(findings)), None)
+    homes, places = _homes(episodes, findings["chunk_end"].max()), findings.groupby(codes).indices
+    for episode, home in homes.items():
+        left = places[episode]
+        while home.successor:
+            successor, time = home.successor
+            before = times[left] < time.to_datetime64()
+            incidents[left[before]], successors[left[before]] = home.id, successor.id
+            home, left = successor, left[~before]
+        incidents[left] = home.id
+    episodes = episodes.sort_index()
     return findings.assign(
-        incident=np.where(moved, takers, own),
-        taken_in_by=np.where(moved, None, takers),
+        incident=incidents,
+        # A successor that has had no finding of its own yet is none so far.
+        taken_in_by=np.where(pd.Series(successors).isin(set(incidents)), successors, None),
         critical=episodes["critical"].to_numpy()[codes],
         precedence=episodes["precedence"].to_numpy()[codes],
     )

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from apportion.errors import choose, require
 from apportion.incidents.evidence import evidence_of
+from apportion.incidents.muting import mutes_of
 from apportion.results.names import beside
 from apportion.results.result import Result, as_result
 from apportion.results.summary import plural
@@ -134,7 +135,6 @@ def find_incidents(results: Results, *, false_alarms: float = FALSE_ALARMS, mute
     """
     from apportion.incidents.findings import find
     from apportion.incidents.grouping import group
-    from apportion.incidents.muting import mutes_of
 
     require_rate(false_alarms)
     named = named_results(results)

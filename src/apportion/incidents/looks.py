@@ -22,7 +22,7 @@ _HOURS_DIFFER = 0.15
 _SPARSE_DEGREES = 5
 """One row in a nearly empty bin can carry these distances anywhere."""
 _SPARSE = ("chi2", "psi")
-_CLIP = 3.0
+_CLIP, _LASTING, _CENTRE_ERROR = 3.0, 2.5, 0.15
 _Matrices = TypeVar("_Matrices", Scale, Expectation)
 
 
@@ -54,7 +54,7 @@ class Looks:
                 inside = np.abs(_z(middle, known.centre, variance, known.sampling, scale.is_share)) < bar
                 near, far = np.where(inside, middle, near), np.where(inside, far, middle)
             end = scale.value(known.centre + np.where(scale.is_share, far, sign * bar * np.sqrt(variance)))
-            end = expected + sign * np.fmax(np.abs(end - expected), scale.floor)
+            end = expected + sign * np.fmax(np.abs(end - expected), scale.least_change(expected))
             ends[side, chosen] = np.where(np.isfinite(bar * variance), end, np.nan)
         return ends
 
@@ -108,11 +108,21 @@ def _alone_bar(panel: Panel, chance: np.ndarray) -> np.ndarray:
     return np.where(chance > 0, bar, np.inf)
 
 
-def _rolling(values: np.ndarray) -> np.ndarray:
+def _skewed(bar: np.ndarray, skew: np.ndarray) -> np.ndarray:
+    """Cornish and Fisher's first correction."""
+    return bar + skew * (np.minimum(bar, 5) ** 2 - 1) / 6
+
+
+def _rolling(values: np.ndarray, window: int = WINDOW) -> np.ndarray:
     total = values.copy()
-    for lag in range(1, WINDOW):
+    for lag in range(1, window):
         total[:, lag:] += values[:, :-lag]
     return total
+
+
+def _leaning(z: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    total, count = (_rolling(values, 3 * WINDOW) for values in (np.where(counted, z, 0), counted * 1.0))
+    return np.where(np.abs(total) > _CLIP * np.sqrt(count) + _CENTRE_ERROR * count, total / count, 0)
 
 
 def _pooled(change: np.ndarray, known: Expectation, counted: np.ndarray, scale: Scale) -> tuple[np.ndarray, np.ndarray]:
@@ -157,15 +167,17 @@ def look(panel: Panel, allowance: np.ndarray, muted: np.ndarray) -> Looks:
     below, above = (
         chance / np.where(filling, _LOOKS_AS_LABELS_FILL, 1) if filling.any() else chance for chance in chances
     )
-    bars = _alone_bar(panel, below), _alone_bar(panel, above)
+    bars = _alone_bar(panel, below), _skewed(_alone_bar(panel, above), known.skew)
 
-    floor = np.abs(scale.x(expected + scale.floor) - known.centre)
+    floor = np.abs(scale.x(expected + scale.least_change(expected)) - known.centre)
     matters = np.abs(change) >= floor
     alone = matters * ((z > bars[1]) * 1 - (z < -bars[0]))
     mean, pooled_z = _pooled(change, known, judged & (alone == 0) & ~partial, scale)
     pooled_z = np.where(np.abs(mean) >= floor, pooled_z, 0)
-    pooled = ((pooled_z > -special.ndtri(above)) & (z > 0.5)) * 1 - ((pooled_z < special.ndtri(below)) & (z < -0.5))
-    lasts = (np.abs(change) >= floor / 2) & ((np.abs(z) > 2.5) | (pooled_z * np.sign(z) > 2))
+    pooled = ((pooled_z > _skewed(-special.ndtri(above), known.skew / 3)) & (z > 0.5)) * 1 - (
+        (pooled_z < special.ndtri(below)) & (z < -0.5)
+    )
+    lasts = (np.abs(change) >= floor / 2) & ((np.abs(z) > _LASTING) | (pooled_z * np.sign(z) > 2))
 
     is_worse = np.where(panel.fact("direction") == "lower", change > 0, change < 0)
     urgent = is_worse & (panel.fact("direction") != None) & panel.of_kind(REALIZED, ESTIMATED)  # noqa: E711
@@ -176,6 +188,7 @@ def look(panel: Panel, allowance: np.ndarray, muted: np.ndarray) -> Looks:
         opens=np.where(partial & ~urgent, 0, alone),
         opens_pooled=np.where(partial, 0, pooled),
         lasts=lasts * np.sign(np.nan_to_num(z)),
+        leans=_leaning(z, judged & (alone == 0)),
         z=z,
         deviation=deviation,
         critical=urgent,

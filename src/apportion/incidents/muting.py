@@ -5,13 +5,15 @@ import functools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from apportion.arguments import as_names
 from apportion.errors import choose, require
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _KEYS = ("column", "segment", "from", "to", "monitor", "metric", "note")
 
@@ -56,7 +58,7 @@ class Mute:
         texts = {name: json.dumps(value) if isinstance(value, bool) else str(value) for name, value in segment.items()}
         return cls(names, texts, start, end)
 
-    def covers(self, series: pd.DataFrame, chunks: pd.DataFrame) -> np.ndarray:
+    def covers(self, series: "pd.DataFrame", chunks: "pd.DataFrame") -> np.ndarray:
         """A chunk is covered if any of it lies within the dates."""
         named, dated = np.ones(len(series), bool), np.ones(len(chunks), bool)
         for key, names in self.names.items():
@@ -71,7 +73,7 @@ class Mute:
         return np.outer(named, dated)
 
 
-def muted(mutes: Sequence[Mute], series: pd.DataFrame, chunks: pd.DataFrame) -> np.ndarray:
+def muted(mutes: Sequence[Mute], series: "pd.DataFrame", chunks: "pd.DataFrame") -> np.ndarray:
     nothing = np.zeros((len(series), len(chunks)), bool)
     return functools.reduce(np.logical_or, (mute.covers(series, chunks) for mute in mutes), nothing)
 
@@ -79,4 +81,4 @@ def muted(mutes: Sequence[Mute], series: pd.DataFrame, chunks: pd.DataFrame) -> 
 def mutes_of(given: Any) -> Sequence[Mute]:
     listed = [given] if isinstance(given, Mapping | str) else given or []
     require(isinstance(listed, Sequence), f"mute must be a list of tables, not {given!r}.")
-    return [Mute.of(one) for one in listed]
+    return [one if isinstance(one, Mute) else Mute.of(one) for one in listed]

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from apportion.incidents.evidence import ESTIMATED, GAP, OF_COMPONENT, OF_SERIES, REALIZED, VOLUME, distinct
+from apportion.results.names import CHUNK_COLUMNS
 
 _CELLS = (
     *("value", "realized", "sampling_error", "rows", "rows_used", "rows_labelled"),
@@ -46,8 +47,8 @@ class Panel:
         return Panel(self.series.iloc[chosen].reset_index(drop=True), self.chunks, cells)
 
 
-def _chunks(table: pa.Table) -> pd.DataFrame:
-    frame = table.to_pandas()
+def chunks_of(table: pa.Table) -> pd.DataFrame:
+    frame = table.select(CHUNK_COLUMNS).to_pandas()
     keys, dated = frame["chunk_key"], frame["chunk_start_date"].notna()
     start, end = (frame[f"chunk_{name}_date"].astype("datetime64[us]") for name in ("start", "end"))
     if not dated.all():
@@ -67,9 +68,9 @@ def panel_of(monitor: str, evidence: pa.Table) -> Panel:
     series = series.fillna({"segment": "", "column_name": ""}).assign(monitor=monitor)
 
     firsts, column = distinct(table, ["chunk_period", "chunk_index"])
-    named = table.select([name for name in table.column_names if name.startswith("chunk_")]).take(firsts)
+    named = table.select(CHUNK_COLUMNS).take(firsts)
     order = pc.sort_indices(named, [("chunk_period", "descending"), ("chunk_index", "ascending")]).to_numpy()
-    chunks, column = _chunks(named.take(order)), np.argsort(order)[column]
+    chunks, column = chunks_of(named.take(order)), np.argsort(order)[column]
     # Only the last period can still be filling. One that the store kept unfinished is simply small.
     elapsed = table["elapsed"].to_numpy()[column == len(chunks) - 1]
     chunks["elapsed"] = np.append(np.full(len(chunks) - 1, np.nan), np.fmin.reduce(elapsed))

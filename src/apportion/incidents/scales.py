@@ -9,10 +9,13 @@ from apportion.incidents.panel import Panel
 
 # The least change that matters: in the rows' standard deviations, in a rate, in a distance, and in the rows.
 _FLOOR, _RATE_FLOOR, _DISTANCE_FLOOR, _VOLUME_FLOOR = 0.02, 0.001, 0.01, 0.1
-_SQUARED_FLOOR = 0.0005
+_SQUARED_FLOOR, _NEGLIGIBLE = 0.0005, 5
 # The power of n·distance² that is nearest to normal. A largest gap has a longer tail than a sum of squares.
 _BENDS = {"kolmogorov_smirnov": 1 / 8, "l_infinity": 1 / 6, "wasserstein": 1 / 16}
 _FEWEST_FOR_A_DISTANCE, _FEWEST_FOR_PSI = 30, 100
+# What each bin adds to n·distance² by sampling alone.
+_BY_CHANCE = {"chi2": 1, "psi": 1, "jensen_shannon": 0.18, "hellinger": 0.125}
+_NOVELTY = {"chi2": 0.9, "psi": 0.9, "jensen_shannon": 0.15, "hellinger": 0.2}
 _STEPPED = ("median", "lower_quartile", "upper_quartile", "distinct_values")
 _VOLUME_POWER = 0.2
 # Of so many rows like the reference's, this many are expected to be missing, unseen or out of range.
@@ -33,7 +36,18 @@ class Scale:
     is_share: np.ndarray
     """Judged as a binomial's share, since its tails are far from normal near 0 and 1."""
     least: np.ndarray
-    """The least share that a reference of this size can vouch for."""
+    """The least share that a reference of this size can vouch for, or the least x that sampling gives a distance."""
+    novelty: np.ndarray
+    """What categories that the reference lacks add to n·distance². Its own chunks cannot show that."""
+    bend: np.ndarray
+    negligible: np.ndarray
+    """A distance below this is no finding, however far it has risen."""
+
+    def least_change(self, expected: np.ndarray) -> np.ndarray:
+        return np.fmax(self.floor, self.negligible - expected)
+
+    def for_later_chunks(self, centre: np.ndarray) -> np.ndarray:
+        return (centre ** (1 / self.bend) + self.novelty) ** self.bend if self.novelty.any() else centre
 
     def x(self, value: np.ndarray) -> np.ndarray:
         scaled = value * self.gain
@@ -62,16 +76,31 @@ def _distances(panel: Panel) -> Scale:
     )
     floor = np.where(metric == "wasserstein", _FLOOR * np.nan_to_num(panel.fact("spread")), _DISTANCE_FLOOR)
     floor = np.where(is_squared, _SQUARED_FLOOR * np.where(is_count, rows, 1), floor)
-    power = _by_metric(panel, _BENDS, 1 / 3) * np.where(is_squared, 1, 2)
-    nothing = np.full_like(power, np.nan)
-    return Scale(gain, power, np.where(enough, 1.0, 0), nothing, floor, np.zeros_like(is_count), nothing)
+    bend, nothing = _by_metric(panel, _BENDS, 1 / 3), np.full_like(null_power, np.nan)
+    novelty = _by_metric(panel, _NOVELTY, 0) * np.nan_to_num(panel.fact("singletons"))
+    novelty = novelty * np.where(is_count, 1, np.nan_to_num(effective / compared))
+    power, size = bend * np.where(is_squared, 1, 2), np.where(enough, 1.0, 0)
+    negligible, degrees = floor * np.where(is_squared, _NEGLIGIBLE**2, _NEGLIGIBLE), panel.fact("bins") - 1
+    least = (_by_metric(panel, _BY_CHANCE, np.nan) * degrees * (1 - 2 / (9 * degrees)) ** 3) ** bend
+    return Scale(gain, power, size, nothing, floor, np.zeros_like(is_count), least, novelty, bend, negligible)
 
 
 def _volumes(panel: Panel) -> Scale:
     rows, ones = panel.cells["rows"], np.ones((len(panel.series), 1))
     usual = np.median(rows[:, : panel.references], axis=1, keepdims=True)
     size = (rows + 1) ** (1 - 2 * _VOLUME_POWER) * (panel.is_periodic & (usual >= 20))
-    return Scale(ones, _VOLUME_POWER * ones, size, _VOLUME_POWER**2 * ones, _VOLUME_FLOOR * usual, ones < 0, ones * 0)
+    return Scale(
+        ones,
+        _VOLUME_POWER * ones,
+        size,
+        _VOLUME_POWER**2 * ones,
+        _VOLUME_FLOOR * usual,
+        ones < 0,
+        ones * 0,
+        ones * 0,
+        ones,
+        ones * np.nan,
+    )
 
 
 def _step(values: np.ndarray, spread: np.ndarray) -> np.ndarray:
@@ -113,7 +142,8 @@ def _means(panel: Panel) -> Scale:
     # More rows hold more distinct values, so only chunks of the usual size compare.
     unlike = (rows > 1.25 * largest) | (rows < 0.75 * total / (counted > 0).sum(axis=1, keepdims=True))
     size = np.where((panel.fact("metric") == "distinct_values") & unlike, 0, size)
-    return Scale(gain, np.ones_like(unit), size, unit, floor / gain, is_share, least)
+    ones = np.ones_like(unit)
+    return Scale(gain, ones, size, unit, floor / gain, is_share, least, ones * 0, ones, ones * np.nan)
 
 
 def scale_of(panel: Panel) -> Scale:

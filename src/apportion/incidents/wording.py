@@ -14,7 +14,7 @@ from apportion.results.summary import number
 _MOST_NAMED, _RECENT = 3, 7
 _NAMES = {
     ESTIMATED: "estimated {metric}",
-    GAP: "realized less estimated {metric}",
+    GAP: "the gap to the estimated {metric}",
     DISTANCE: "drift in {column}",
     VOLUME: "the number of rows",
     COLLAPSE: "the number of rows",
@@ -23,11 +23,12 @@ _NAMES = {
     UNMATCHED: "the labels",
 }
 _BROKEN = {
-    DEAD: "the model is dead: its {metric} are the same for every row{where}",
-    EMPTY: "{column} is empty{where}",
+    DEAD: "the model {is_} dead: its {metric} {were} the same for every row{where}",
+    EMPTY: "{column} {was} empty{where}",
     STALE: "no new data: the newest row is {value:,.0f} hours old, where {expected:,.0f} are allowed",
     UNMATCHED: "none of the newest {expected:,.0f} labels matches a prediction",
 }
+_TENSES = {False: ("is", "has been", "have been"), True: ("was", "was", "were")}
 
 
 def segment_label(segment: str) -> str:
@@ -57,9 +58,11 @@ def summary(findings: pd.DataFrame) -> str:
     own = findings[(findings[SERIES] == [getattr(lead, name) for name in SERIES]).all(axis=1)]
     recent, where = own.tail(_RECENT), f" where {segment_label(lead.segment)}" * bool(lead.segment)
     value, expected, last = recent["value"].mean(), recent["expected"].mean(), own.iloc[-1]
+    ended = pd.notna(last["closed"])
     if lead.kind in _BROKEN:
         column = lead.column_name or "the model's output"
         facts = {"value": last["value"], "expected": last["expected"]}
+        facts |= dict(zip(("is_", "was", "were"), _TENSES[ended], strict=True))
         said = _BROKEN[lead.kind].format(metric=lead.metric, column=column, where=where, **facts)
     else:
         name = f"{series_name(lead)}{f' ({lead.metric})' * (lead.kind == DISTANCE)}{where}"
@@ -67,11 +70,14 @@ def summary(findings: pd.DataFrame) -> str:
             last = crossed.iloc[-1]
             side, limit = ("above", last["upper"]) if last["value"] > last["upper"] else ("below", last["lower"])
             said = f"{name} reached {number(last['value'])}, {side} your threshold of {number(limit)},"
+        elif lead.kind == GAP:
+            side = "above" if value > 0 else "below"
+            said = f"the realized {lead.metric}{where} lay {number(abs(value))} {side} its estimate"
         else:
+            value, expected = (round(one) if lead.kind in (VOLUME, COLLAPSE) else one for one in (value, expected))
             said = f"{name} {'rose' if value > expected else 'fell'} from {number(expected)} to {number(value)}"
     first, final = own["began"].iloc[0], own["chunk_key"].iloc[-1]
-    ended = pd.notna(own["closed"].iloc[-1])
-    when = f" since {first}" if not ended else f" in {first}" if first == final else f" from {first} to {final}"
+    when = f" since {first}" if not ended else f" in {first}" if first == final else f" between {first} and {final}"
     said += when * (lead.kind not in (STALE, UNMATCHED))
 
     names = list(dict.fromkeys(map(series_name, series.itertuples())))[1:]

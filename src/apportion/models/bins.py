@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 _ENDS = ["smallest", "largest"]
+_FILLED = 0.005
 _FAR = 1e10  # Times the usual step between values. Sums over such a span keep too few digits for that step.
 
 
@@ -41,3 +42,13 @@ def spread_and_kurtosis(bins: pa.Table) -> dict[str, float]:
         squares = (means - np.average(means, weights=counts)) ** 2
         variance = np.average(squares, weights=counts)
         return {"spread": variance**0.5, "kurtosis": np.average((squares / variance) ** 2, weights=counts)}
+
+
+def filled_bins(table: pa.Table, is_category: bool) -> list[dict[str, float]]:
+    """For each scope, the bins or categories that any chunk would fill, and the categories that only one row has."""
+    scopes, counts = table["scope"].to_numpy(), table["n" if is_category else "doane_n"].to_numpy()
+    filled = counts >= np.maximum(_FILLED * table["total"].to_numpy(), 1)
+    if not is_category:  # A coarse bin is listed once for each fine one in it.
+        filled &= np.diff(table["doane"].to_numpy(), prepend=-1) != 0
+    found = zip(np.bincount(scopes, filled), np.bincount(scopes, is_category & (counts == 1)), strict=True)
+    return [{"bins": bins, "singletons": singletons} for bins, singletons in found]

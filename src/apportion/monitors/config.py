@@ -1,10 +1,11 @@
 """Reads monitor.toml."""
 
 import dataclasses
+import datetime
 import json
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from apportion.calculators.base import Calculator
 from apportion.chunks import CountBasedChunker, SizeBasedChunker
 from apportion.database.session import Connection
 from apportion.errors import ApportionError, InvalidArgumentsError, choose, require
+from apportion.incidents.incidents import FALSE_ALARMS, require_rate
+from apportion.incidents.muting import Mute, moment, mutes_of
 from apportion.metrics.custom import Metric
 from apportion.source.opening import is_table_name
 from apportion.storage import calculator_named, calculators
@@ -27,6 +30,10 @@ _FILE_KEYS = (
     "explain_by",
     "show_columns",
     "wait",
+    "false_alarms",
+    "fresh_within",
+    "mute",
+    "notify",
     "title",
     "memory_limit",
     "threads",
@@ -95,6 +102,8 @@ class Monitor:
     targets: Any = None
     identifier_column_name: str | None = None
     include_instance_metrics: Any = False
+    reference_dates: tuple[datetime.datetime | None, datetime.datetime] | None = None
+    """In place of `reference`: the stretch of `data` that is the reference. The analysis is what follows it."""
 
     @property
     def sources(self) -> list[str]:
@@ -132,6 +141,10 @@ class Config:
     title: str
     wait: float
     resources: dict[str, Any]
+    false_alarms: float
+    fresh_within: datetime.timedelta | None
+    mutes: Sequence[Mute]
+    notify: list[str] = dataclasses.field(repr=False)
     bare_names: list[str]
     """Sources that could be tables as well as folders."""
 
@@ -154,6 +167,39 @@ def _located(source: Any, folder: Path, has_database: bool) -> Any:
     if "://" in source or (has_database and is_table_name(source) and not (folder / source).exists()):
         return source
     return str(folder / Path(source).expanduser())
+
+
+def _dates(table: Mapping[str, Any]) -> tuple[datetime.datetime | None, datetime.datetime]:
+    for key in table:
+        choose("key of reference", key, ("from", "to"))
+    start, end = moment(table.get("from"), "reference's from"), moment(table.get("to"), "reference's to", is_end=True)
+    if end is None or (start and start >= end):
+        raise InvalidArgumentsError("reference needs a `to` that is not before its `from`: { from = DATE, to = DATE }.")
+    return start, end
+
+
+def _duration(text: object) -> datetime.timedelta | None:
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) *(min|minutes?|h|hours?|d|days?|w|weeks?)", str(text).strip().lower())
+    require(
+        text is None or (found and float(found[1])),
+        f'fresh_within must be a length of time such as "36 hours" or "2 days", not {text!r}.',
+    )
+    units = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+    return datetime.timedelta(**{units[found[2][0]]: float(found[1])}) if found else None
+
+
+def _mutes(given: Any, monitors: list[Monitor]) -> Sequence[Mute]:
+    """A misspelt name would mute nothing."""
+    mutes, calculators = mutes_of(given), [monitor.calculator(None) for monitor in monitors] if given else []
+    for mute in mutes:
+        for kind, names, known in (
+            ("monitor", mute.names.get("monitor", ()), [monitor.name for monitor in monitors]),
+            ("column", mute.names.get("column", ()), [name for one in calculators for name in one.columns_read()]),
+            ("segment column", mute.segment, [name for one in calculators for name in one.segments]),
+        ):
+            for name in names:
+                choose(f"{kind} in a mute", name, known)
+    return mutes
 
 
 def _monitor(name: str, own: Any, shared: Mapping[str, Any], folder: Path, has_database: bool) -> Monitor:
@@ -180,13 +226,22 @@ def _monitor(name: str, own: Any, shared: Mapping[str, Any], folder: Path, has_d
     options = inherited | {key: value for key, value in own.items() if key != "calculator"}
     require("data" in options, f'[monitors.{name}] has no data. Name the files or the table with data = "...".')
     call = {key: options.pop(key) for key in _CALL_KEYS if key in options and key != "incomplete"}
+    if isinstance(call.get("reference"), Mapping):
+        call["reference_dates"] = _dates(call.pop("reference"))
+        require(
+            options.get("timestamp_column_name"),
+            f"[monitors.{name}] needs timestamp_column_name to find its reference.",
+        )
     call |= {key: _located(call[key], folder, has_database) for key in _SOURCES if key in call}
     monitor = Monitor(name, kind, options, **call)
     require(
         monitor.identifier_column_name or not monitor.include_instance_metrics,
         f"[monitors.{name}] stores contributions, which need identifier_column_name to lead back to their rows.",
     )
-    require(monitor.reference or not kind.needs_reference, f'[monitors.{name}] needs reference = "...".')
+    require(
+        monitor.reference or monitor.reference_dates or not kind.needs_reference,
+        f'[monitors.{name}] needs reference = "...".',
+    )
     monitor.calculator(None)
     return monitor
 
@@ -231,6 +286,16 @@ def read_config(path: Path) -> Config:
     }
     wait, shown = table.get("wait", 60), table.get("show_columns")
     require(type(wait) in (int, float) and wait >= 0, f"wait in {path.name} must be a number of seconds.")
+    require_rate(false_alarms := table.get("false_alarms", FALSE_ALARMS))
+    notify = [table["notify"]] if isinstance(table.get("notify"), str) else table.get("notify", [])
+    require(
+        isinstance(notify, list) and all(isinstance(address, str) for address in notify),
+        'notify must be a list of addresses in quotes, such as ["${SLACK_ADDRESS}"].',
+    )
+    require(
+        "fresh_within" not in table or any("timestamp_column_name" in monitor.options for monitor in monitors),
+        "fresh_within needs timestamp_column_name.",
+    )
     return Config(
         path,
         monitors,
@@ -240,6 +305,10 @@ def read_config(path: Path) -> Config:
         explain_by=as_names(table.get("explain_by"), "explain_by") or None,
         show_columns=shown if isinstance(shown, bool) else as_names(shown, "show_columns"),
         wait=wait,
+        false_alarms=false_alarms,
+        fresh_within=_duration(table.get("fresh_within")),
+        mutes=_mutes(table.get("mute"), monitors),
+        notify=notify,
         title=table.get("title", "Model report"),
         resources={
             "memory_limit": table.get("memory_limit"),

@@ -1,178 +1,93 @@
-"""Guesses what a file's columns are for, so that `metrics` needs no set-up and `init` can draft one."""
+"""Writes `apportion init`'s choices as a commented monitor.toml that runs as it stands."""
 
+import datetime
 import json
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+from pathlib import Path
 from typing import Any
 
 from apportion.calculators.classifiers import BINARY, MULTICLASS, REGRESSION
-from apportion.database.session import Connection, Session
-from apportion.errors import InvalidDataError
-from apportion.source.columns import Source
-from apportion.source.identifying import identifying_columns
-from apportion.source.labels import Labels
-from apportion.source.opening import Opener
-from apportion.source.options import ReadOptions
-
-_MOST_NUMBERED_CLASSES = 20
-_NAMES = {
-    "y_true": r"y_?true|y|target|label|actual|truth|outcome|.*_(target|label|true|actual)",
-    "y_pred": r"y_?pred|y_?hat|pred|predicted|prediction|predicted_\w+(?<!proba)|.*_(pred|prediction)",
-    "y_pred_proba": r"y_?pred_proba|y_?score|score|proba?|probability|.*_(score|proba|probability)",
-    "identifier": r"id|identifier|uuid|.*_id",
-    "timestamp": r"ts|timestamp|time|date|datetime|day|.*_(ts|at|time|date|timestamp)",
-}
-DEFAULT_METRICS = {
-    "scores": ["roc_auc", "average_precision"],
-    "labels": ["accuracy", "precision", "recall", "f1"],
-    REGRESSION: ["mae", "mape", "rmse", "r2"],
-}
-
-
-@dataclass(frozen=True)
-class Survey:
-    source: Source
-
-    @classmethod
-    def of(
-        cls, paths: Sequence[str], options: ReadOptions, connection: Connection | None, wanted: Sequence[str] = ()
-    ) -> "Survey":
-        session = Session(connection)
-        return cls(
-            Source(session, Opener(session, options, wanted, everything=not wanted).open(list(paths)), options, {})
-        )
-
-    def candidates(self, role: str) -> list[str]:
-        """The columns that could play a role, the likeliest first."""
-        names = self.source.names
-        typed = [
-            name
-            for name in names
-            if role == "timestamp" and self.source.table.types[name].startswith(("TIMESTAMP", "DATE"))
-        ]
-        patterns = re.split(r"\|(?![^(]*\))", _NAMES[role])
-        return typed or list(
-            dict.fromkeys(name for pattern in patterns for name in names if re.fullmatch(pattern, name.lower()))
-        )
-
-    def problem_type(self, label_columns: Sequence[str]) -> str:
-        """Words, or a few whole numbers, are classes. Anything else is measured, and must read as numbers."""
-        try:
-            classes = Labels.count(self.source, label_columns).all_classes([])
-        except InvalidDataError:  # Too many values to be classes.
-            return REGRESSION
-        amounts = [label for label in classes if re.match(r"\W*\d", str(label))]
-        whole = len(amounts) <= _MOST_NUMBERED_CLASSES and not any(re.search(r"\d[.,]\d", str(one)) for one in amounts)
-        if not whole:
-            return REGRESSION
-        return BINARY if len({str(label).casefold() for label in classes}) <= 2 else MULTICLASS
-
-
-def default_metrics(problem_type: str, has_scores: bool, has_predictions: bool) -> list[str]:
-    if problem_type == REGRESSION:
-        return DEFAULT_METRICS[REGRESSION]
-    return DEFAULT_METRICS["scores"] * has_scores + DEFAULT_METRICS["labels"] * has_predictions
+from apportion.monitors.choosing import Choices
 
 
 def _toml(value: Any) -> str:
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + " }"
-    return json.dumps(value, ensure_ascii=False)
+        keys = (key if key in ("from", "to") else _toml(str(key)) for key in value)
+        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in zip(keys, value.values(), strict=True)) + " }"
+    return value.isoformat() if isinstance(value, datetime.date) else json.dumps(value, ensure_ascii=False)
 
 
 def _line(key: str, value: Any, comment: str = "", example: Any = "...") -> str:
-    setting = f"{key} = {_toml(value)}" if value else f"# {key} = {_toml(example)}"
+    setting = f"# {key} = {_toml(example)}" if value is None or value == [] else f"{key} = {_toml(value)}"
     return f"{setting}  # {comment}" if comment else setting
 
 
-def draft(survey: Survey, data: str, reference: str | None, reading: dict[str, Any]) -> tuple[str, list[str]]:
-    """A commented monitor.toml that runs as it stands, and what its reader should know."""
-    source = survey.source
-    role = {name: next(iter(survey.candidates(name)), None) for name in _NAMES}
-    truth, predicted = role["y_true"], role["y_pred"]
-    scores: Any = role["y_pred_proba"]
-    problem = survey.problem_type([name for name in (truth, predicted) if name]) if truth else None
-    labels = Labels.count(source, [truth]).all_classes([]) if truth and problem != REGRESSION else []
-    if problem != BINARY:
-        found = {
-            str(label): [n for n in source.names if re.fullmatch(rf"(.*prob.*|.*score|p)_?{re.escape(str(label))}", n)]
-            for label in labels
-        }
-        scores = {label: names[0] for label, names in found.items()} if found and all(found.values()) else None
-    spent = {*role.values(), *(scores.values() if isinstance(scores, dict) else ())}
-    features = [
-        name
-        for name in source.names
-        if name not in spent and not re.search(r"\[|STRUCT|MAP|TIMESTAMP|DATE|BLOB", source.table.types[name])
-    ]
-    left_out = identifying_columns(source, features)
-    features = [name for name in features if name not in left_out]
-    notes = [f"Left out {name}, which looks like {what}." for name, what in left_out.items()]
-    lines = [
-        "# Drafted by `apportion init` from the columns' names: check each guess, then `apportion run` this file.",
-        "# Keys above the first section apply to every monitor that takes them. Paths are relative to this file.",
-        _line("data", data, "a file, a folder or a glob"),
-        _line(
-            "reference",
-            reference,
-            "a period when the model did well; without it, no thresholds or alerts",
-            "reference.parquet",
-        ),
-        _line("targets", None, "labels that arrive late, joined by the identifier", "labels/*.parquet"),
-        _line("output", None, "or a folder, for Parquet; by default named after this file", "results.duckdb"),
-        *(_line(key, value) for key, value in reading.items() if value),
-        "",
-        _line("identifier_column_name", role["identifier"]),
-        _line("timestamp_column_name", role["timestamp"]),
-        _line("chunk_period", role["timestamp"] and "W", "min, h, D, W, M, Q or Y; or chunk_size = 5000", "W"),
-        _line("segment_by", None, "separate values and thresholds for each", features[:1]),
-    ]
+def _section(name: str, calculator: str, usable: object, why: str, body: list[str]) -> list[str]:
+    block = [f"[monitors.{name}]", _line("calculator", calculator), *body]
+    return ["", f"# {why}", *(block if usable else [line if line[0] == "#" else f"# {line}" for line in block])]
 
-    def section(name: str, usable: object, why: str, body: list[str]) -> None:
-        block = [f"[monitors.{name}]", *body]
-        lines.extend(
-            ["", f"# {why}", *(block if usable else [line if line[0] == "#" else f"# {line}" for line in block])]
-        )
 
+def _metrics(choices: Choices) -> list[str]:
+    """Few, since each takes a share of the false alarms that are allowed."""
+    if choices.problem == REGRESSION:
+        return ["mae", "rmse"]
+    return ["roc_auc"] * bool(choices.scores) + ["accuracy", "f1"] * bool(choices.y_pred)
+
+
+def _monitors(choices: Choices) -> list[str]:
     model = [
-        _line("problem_type", problem, f"{BINARY}, {MULTICLASS} or {REGRESSION}"),
-        _line("y_true", truth),
-        _line("y_pred", predicted),
-        *([] if problem == REGRESSION else [_line("y_pred_proba", scores)]),
-        _line("metrics", problem and default_metrics(problem, bool(scores), bool(predicted)), example=["accuracy"]),
+        _line("problem_type", choices.problem, f"{BINARY}, {MULTICLASS} or {REGRESSION}"),
+        _line("y_true", choices.y_true),
+        _line("y_pred", choices.y_pred),
+        *([] if choices.problem == REGRESSION else [_line("y_pred_proba", choices.scores)]),
+        *([_line("pos_label", choices.pos_label)] if choices.pos_label is not None else []),
+        _line("metrics", _metrics(choices), example=["accuracy"]),
     ]
-    if problem == BINARY and not (set(labels) <= {0, 1} or set(labels) <= {-1, 1}):
-        model.append(_line("pos_label", labels[-1], f"a guess: which of {_toml(labels)} does the score stand for?"))
-    section(
-        "performance",
-        truth and (predicted or scores),
-        "Performance from true labels.",
-        [
-            _line("calculator", "PerformanceCalculator"),
-            *model,
-            _line("include_instance_metrics", None, "store each row's contribution; needs the identifier", True),
-            _line(
-                "thresholds",
-                None,
-                "by default, 3 standard deviations of the reference chunks",
-                {"accuracy": {"lower": 0.9}},
-            ),
-        ],
-    )
-    if problem in (BINARY, MULTICLASS):
-        section(
-            "estimated",
-            reference and scores,
-            "Performance before the labels arrive. It needs a reference.",
-            [_line("calculator", "CBPE"), *model],
-        )
-    watched = _line("column_names", features, example=["..."])
-    section("missing", features, "Missing values.", [_line("calculator", "MissingValuesCalculator"), watched])
-    section(
-        "drift",
-        reference and features,
-        "Drift in each column. It needs a reference.",
-        [_line("calculator", "UnivariateDriftCalculator"), watched],
-    )
-    return "\n".join(lines) + "\n", notes
+    more = [
+        _line(
+            "thresholds", None, "a limit of your own, which is an incident when crossed", {"accuracy": {"lower": 0.9}}
+        ),
+        _line("include_instance_metrics", None, "store each row's contribution; needs the identifier", True),
+    ]
+    outputs = [*choices.score_columns, *filter(None, [choices.y_pred])]
+    watched = [_line("column_names", [*choices.features, *outputs], example=["..."])]
+    classes = [choices.y_pred] if choices.y_pred and choices.problem in (BINARY, MULTICLASS) else []
+    kinds = [_line("treat_as_categorical", classes)] if classes else []
+    has_columns, has_model = choices.features or outputs, choices.y_true and outputs
+    lines = _section("performance", "PerformanceCalculator", has_model, "Performance from true labels.", model + more)
+    if choices.problem in (BINARY, MULTICLASS):
+        usable = choices.reference and choices.estimable
+        lines += _section("estimated", "CBPE", usable, "Performance before the labels arrive.", model)
+    lines += _section("missing", "MissingValuesCalculator", has_columns, "Missing values.", watched)
+    why = "Drift in the features, and in what the model says."
+    lines += _section("drift", "UnivariateDriftCalculator", choices.reference and has_columns, why, watched + kinds)
+    return lines + _section("volume", "SummaryStatsRowCountCalculator", choices.period, "The rows of each period.", [])
+
+
+def draft(choices: Choices, folder: Path) -> str:
+    def located(source: Any) -> Any:
+        return os.path.relpath(source, folder) if isinstance(source, str) and source[0] not in "/~" else source
+
+    chunks = _line("chunk_size", choices.chunk_size)
+    lines = [
+        "# Drafted by `apportion init`. Keys above the first section apply to every monitor that takes them.",
+        _line("data", located(choices.data), "a file, a folder or a glob, relative to this file"),
+        _line("reference", located(choices.reference), "when the model did well: files, or dates", "reference.parquet"),
+        _line("targets", located(choices.targets), "late labels, joined by the identifier", "labels/*.parquet"),
+        _line("output", None, "or a folder, for Parquet; by default named after this file", "results.duckdb"),
+        *(_line(key, value) for key, value in choices.reading.items()),
+        "",
+        _line("identifier_column_name", choices.identifier),
+        _line("timestamp_column_name", choices.timestamp),
+        _line("chunk_period", choices.period, "min, h, D, W, M, Q or Y") if choices.period else chunks,
+        _line("segment_by", choices.segments, "judge each of its values apart", ["region"]),
+        "",
+        _line(
+            "fresh_within",
+            choices.fresh_within if choices.is_live else None,
+            "older data is an incident",
+            choices.fresh_within or "2 days",
+        ),
+        _line("notify", None, "where to send incidents; needs apportion[notify]", ["${SLACK_ADDRESS}"]),
+    ]
+    return "\n".join(lines + _monitors(choices)) + "\n"

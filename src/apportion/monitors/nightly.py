@@ -5,30 +5,33 @@ import datetime
 import functools
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
+from apportion.calculators.base import Calculator
 from apportion.chunks import PeriodBasedChunker
 from apportion.database.progress import progress
-from apportion.database.session import using
 from apportion.engine.run import Run
-from apportion.errors import ApportionError, InvalidDataError, StorageError, require
-from apportion.monitors.config import Monitor
+from apportion.errors import ApportionError, InvalidDataError, StorageError, UndefinedMetricWarning, require
+from apportion.incidents.evidence import evidence_of
+from apportion.monitors.config import Config, Monitor
+from apportion.monitors.fitting import AwaitingLabels, Fit
 from apportion.monitors.guards import require_apart, require_inputs
-from apportion.monitors.monitoring import WAREHOUSE, Fit, Monitoring
-from apportion.monitors.store import forms
+from apportion.monitors.labels import arrived, unmatched_labels
+from apportion.monitors.ledger import NEW, ONGOING, Change, judge
+from apportion.monitors.monitoring import Monitoring
+from apportion.monitors.notifying import MESSAGES, message_of, send_all, usable
 from apportion.monitors.store.coverage import Extent, Span
 from apportion.monitors.store.delivery import Delivery, new_run_id, now, park, parked_runs, unpark
-from apportion.monitors.store.locks import LockedError, Patience
+from apportion.monitors.store.locks import GLANCE, LockedError, only_writer
 from apportion.monitors.store.merging import Kept, deliver
-from apportion.monitors.store.tables import HISTORY_ONLY, Store, table_names
+from apportion.monitors.store.tables import FIT_LOG, MESSAGE_LOG, Store, table_names
+from apportion.monitors.vigil import Vigil
 from apportion.results.result import Result
-
-_GLANCE = Patience(2)
 
 
 @dataclass
@@ -37,6 +40,10 @@ class Night:
     results: dict[str, Result] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
     kept: list[Kept] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    up_to: str | None = None
+    """The newest chunk that has been judged."""
 
 
 @dataclass(frozen=True)
@@ -47,43 +54,11 @@ class _Resumable:
     start: datetime.datetime | None
 
 
-def _shares_file(monitoring: Monitoring) -> bool:
-    config = monitoring.config
-    return bool(config.database and config.database.resolve() == config.output.resolve())
-
-
-@contextlib.contextmanager
-def read_store(monitoring: Monitoring, patience: Patience) -> Iterator[Store]:
-    shared = WAREHOUSE if _shares_file(monitoring) else None
-    with forms.reading(monitoring.connection, monitoring.config.output, patience, shared) as form:
-        yield Store(form)
-
-
-@contextlib.contextmanager
-def write_store(monitoring: Monitoring) -> Iterator[Store]:
-    connection, path, shared = monitoring.connection, monitoring.config.output, _shares_file(monitoring)
-    ours: list[str] = []
-    if shared:
-        with using(connection):
-            connection.execute(f"USE memory; DETACH DATABASE IF EXISTS {WAREHOUSE}")
-    try:
-        with forms.writing(connection, path, monitoring.patience, WAREHOUSE if shared else "results", ours) as form:
-            if monitoring.config.database:
-                monitoring.use(WAREHOUSE)
-            store = Store(form)
-            store.migrate()
-            yield store
-            store.close()
-            ours += store.ours
-    except (InvalidDataError, OSError) as error:
-        raise StorageError(f"Cannot write to {path}, and the earlier results are unchanged: {error}") from error
-
-
 def _look_ahead(
     monitoring: Monitoring, monitors: Sequence[Monitor], since: datetime.datetime | None
 ) -> dict[str, _Resumable] | None:
     """Refuse a clash of names before any work, and find where to resume. A locked store can only be asked later."""
-    with contextlib.suppress(LockedError), read_store(monitoring, _GLANCE) as store:
+    with contextlib.suppress(LockedError), monitoring.read_store(GLANCE) as store:
         store.require_free(name for one in monitors for name in table_names(one.name, one.include_instance_metrics))
         return {
             one.name: _Resumable((store.latest_fit(one.name) or {}).get("digest"), store.last_start(one.name, since))
@@ -118,17 +93,6 @@ def _census(result: Result, spans: Sequence[Span]) -> list[Extent] | None:
     return None
 
 
-def _for_history(result: Result) -> pa.Table:
-    table, public = result.table, result.to_arrow()
-    labelled = np.round(table["rows"].to_numpy() * (1 - table["targets_missing_rate"].to_numpy()))
-    found: dict[str, Any] = {"rows_labelled": pa.array(labelled, from_pandas=True)}
-    if "first_ts" in table.column_names:
-        found |= {"first_time": table["first_ts"], "last_time": table["last_ts"]}
-    for name in HISTORY_ONLY:
-        public = public.append_column(f"apportion_{name}", found.get(name, pa.nulls(len(table))))
-    return public
-
-
 def _compute(
     monitoring: Monitoring, monitor: Monitor, delivery: Delivery, night: Night, since: Any, stored: Any
 ) -> None:
@@ -139,7 +103,9 @@ def _compute(
     delivery.fit = {"fitted_at": fit.time, "calculator": monitor.kind.__name__, "settings": monitor.settings}
     delivery.fit |= {"reference": delivery.run["reference"], "digest": fit.digest}
     delivery.fit["clock"] = f"{calculator.timestamp_column} in {calculator.timezone}"
-    delivery.chunks, delivery.census = _for_history(result), functools.partial(_census, result)
+    delivery.fit["reference_digest"] = fit.reference_digest
+    delivery.chunks, delivery.history = result.to_arrow(), evidence_of(result)
+    delivery.census = functools.partial(_census, result)
     if instances := result.instances:
         delivery.instances = lambda: instances.session.stream(instances.select())
     analysis = result.filter(period="analysis").table
@@ -148,37 +114,104 @@ def _compute(
     require_inputs(result, labels_too=False)
 
 
+def _watch_labels(monitor: Monitor, calculator: Calculator, night: Night, unmatched: dict[str, int]) -> None:
+    if monitor.targets:
+        unmatched[monitor.name] = unmatched_labels(monitor, calculator)
+        if not arrived(monitor) and (notice := f"No label file matches {monitor.targets} yet.") not in night.notices:
+            night.notices.append(notice)
+
+
+def _delivery(monitoring: Monitoring, monitor: Monitor, night: Night, vigil: Vigil, **options: Any) -> Delivery:
+    started = time.perf_counter()
+    sources = {key: getattr(monitor, key) for key in ("data", "reference", "targets")}
+    if dates := monitor.reference_dates:
+        sources["reference"] = f"the data from {dates[0] or 'its start'} to before {dates[1]}"
+    logged = {key: "\n".join(value) if isinstance(value, list) else value for key, value in sources.items()}
+    logged |= {"run_id": night.run_id, "monitor": monitor.name, "started_at": now(), "outcome": "done"}
+    delivery = Delivery(logged, replace=options.pop("replace"))
+    try:
+        with warnings.catch_warnings():  # Chunks that await their labels are usual here, and each has its note.
+            warnings.simplefilter("ignore", UndefinedMetricWarning)
+            _compute(monitoring, monitor, delivery, night, **options)
+        _watch_labels(monitor, night.results[monitor.name].calculator, night, vigil.unmatched)
+    except AwaitingLabels as error:
+        night.notices.append(f"{monitor.name} waits: {error}")
+        logged |= {"outcome": "waiting", "message": str(error)}
+    except Exception as error:  # Whatever went wrong, the other monitors' results are still worth storing.
+        night.errors.append(f"In [monitors.{monitor.name}]: {_worded(error)}")
+        logged |= {"outcome": "failed", "message": _worded(error)}
+    logged["seconds"] = time.perf_counter() - started
+    return delivery
+
+
+def _worded(error: Exception) -> str:
+    return str(error) if isinstance(error, ApportionError | OSError) else repr(error)
+
+
+def _judge(store: Store, config: Config, night: Night, vigil: Vigil, names: set[str], backfill: bool) -> None:
+    """`names` are the monitors of this run. A first run's incidents that closed long ago are worth no message."""
+    try:
+        judgement = judge(store, config, vigil, night.run_id)
+    except Exception as error:  # The results are stored all the same, and the next run judges them.
+        night.errors.append(f"The results could not be judged: {_worded(error)}")
+        return
+    if judgement:
+        judgement.keep(store)
+        night.up_to = judgement.up_to
+        night.changes = [one for one in judgement.changes if one.change != ONGOING or names & {*one.record["monitors"]}]
+        told = [one for one in night.changes if one.change != ONGOING and config.notify]
+        told = [one for one in told if not (backfill and one.change == NEW and one.record["closed"])]
+        written = {"run_id": night.run_id, "written_at": now()}
+        if messages := [message_of(config.title, one.change, one.record) | written for one in told]:
+            store.append(MESSAGE_LOG, messages, MESSAGES)
+
+
+def _notify(monitoring: Monitoring, night: Night, pending: bool) -> None:
+    """The store is closed while messages travel. A lock of its own keeps two runs from sending the same one."""
+    config = monitoring.config
+    addresses, errors = usable(config.notify)
+    night.errors += errors
+    if not (pending and addresses):
+        return
+    with only_writer(config.output, config.output.with_name(f".{config.output.name}.sending"), monitoring.patience):
+        with monitoring.read_store() as store:
+            waiting = store.records(MESSAGE_LOG, "delivered_at IS NULL")
+        waiting.sort(key=lambda message: (message["written_at"], message["severity"]))
+        night.errors += send_all(waiting, addresses)
+        for message in waiting:
+            if not errors and all(address.mark in message["delivered_to"] for address in addresses):
+                message["delivered_at"] = now()
+        with monitoring.write_store() as store:
+            sent = {(message["run_id"], message["incident"]): message for message in waiting}
+            messages = [sent.get((one["run_id"], one["incident"]), one) for one in store.records(MESSAGE_LOG)]
+            store.replace(MESSAGE_LOG, pa.Table.from_pylist(messages, MESSAGES))
+
+
 def run(
-    monitoring: Monitoring, since: datetime.datetime | None = None, name: str | None = None, *, replace: bool = False
+    monitoring: Monitoring,
+    since: datetime.datetime | None = None,
+    name: str | None = None,
+    *,
+    replace: bool = False,
+    as_of: datetime.datetime | None = None,
 ) -> Night:
-    config, night, deliveries = monitoring.config, Night(), []
-    monitors = config.chosen(name)
+    config, night = monitoring.config, Night()
+    monitors, vigil = config.chosen(name), Vigil(as_of or now(), config.fresh_within, config.mutes)
     for monitor in monitors if since else ():
         periodic = isinstance(monitor.calculator(None).chunks, PeriodBasedChunker)
         require(periodic, f"--since needs period chunks, and [monitors.{monitor.name}] has no chunk_period.")
     require_apart(config)
-    stored = _look_ahead(monitoring, monitors, since)
-
-    for monitor in monitors:
-        started = time.perf_counter()
-        sources = {key: getattr(monitor, key) for key in ("data", "reference", "targets")}
-        logged = {key: "\n".join(value) if isinstance(value, list) else value for key, value in sources.items()}
-        logged |= {"run_id": night.run_id, "monitor": monitor.name, "started_at": now(), "outcome": "done"}
-        deliveries.append(delivery := Delivery(logged, replace=replace))
-        try:
-            _compute(monitoring, monitor, delivery, night, since, stored)
-        except Exception as error:  # Whatever went wrong, the other monitors' results are still worth storing.
-            message = str(error) if isinstance(error, ApportionError | OSError) else repr(error)
-            night.errors.append(f"In [monitors.{monitor.name}]: {message}")
-            logged |= {"outcome": "failed", "message": message}
-        logged["seconds"] = time.perf_counter() - started
+    options = {"since": since, "stored": _look_ahead(monitoring, monitors, since), "replace": replace}
+    deliveries = [_delivery(monitoring, monitor, night, vigil, **options) for monitor in monitors]
 
     waiting = config.state / f"waiting-for-{config.output.name}"
     try:
-        with progress("Writing results"), write_store(monitoring) as store:
-            earlier = parked_runs(waiting)
+        with progress("Writing results"), monitoring.write_store() as store:
+            earlier, fits = parked_runs(waiting), len(store.records(FIT_LOG))
             for delivery in (*(one for parked in earlier for one in unpark(parked)), *deliveries):
                 night.kept += deliver(store, delivery)
+            _judge(store, config, night, vigil, {one.name for one in monitors}, len(store.records(FIT_LOG)) > fits)
+            pending = bool(store.records(MESSAGE_LOG, "delivered_at IS NULL"))
     except LockedError as error:
         park(deliveries, waiting)
         night.errors.append(f"{error} This run's results are safe in {waiting}, and the next run will store them.")
@@ -186,4 +219,8 @@ def run(
     for parked in earlier:
         with contextlib.suppress(OSError):  # Another run may have stored it too. Its id keeps it from counting twice.
             shutil.rmtree(parked.rename(parked.with_name(f".{parked.name}")))
+    try:
+        _notify(monitoring, night, pending)
+    except StorageError as error:
+        night.errors.append(f"{error} The next run will send what is not noted as delivered.")
     return night

@@ -144,6 +144,10 @@ class Opener:
         with using(connection):
             types = dict(zip(relation.columns, map(str, relation.types), strict=True))
         if self.portable:
+            with using(connection):
+                ((database, schema),) = connection.sql("SELECT current_database(), current_schema()").fetchall()
+            # The name stays as it was written, so our cursor must look where the user's connection does.
+            self.session.fetch(f"USE {identifier(database)}.{identifier(schema)}")
             return Table(quoted, types)
         alike = [entry for entry in _catalog(connection) if quoted.lower().endswith(identifier(entry[0]).lower())]
         stored = len(alike) == 1 and alike[0][3]

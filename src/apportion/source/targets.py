@@ -8,16 +8,28 @@ from apportion.source.columns import Source
 from apportion.source.table import POSITION, Table, find_column
 
 
-def join_targets(source: Source, targets: Source, key: str, names: Sequence[str], carried: Sequence[str]) -> Table:
-    """The `carried` columns of the source, with a late label in place of its own wherever there is one."""
-    if not names:
-        raise InvalidArgumentsError("targets= holds labels, and this calculator uses none. Leave it out.")
+def _keys(source: Source, targets: Source, key: str) -> tuple[str, str]:
     left, right = source.exact_key(key, "data"), targets.exact_key(key, "targets")
-    source.require_unique(key)
-    targets.require_unique(key, "targets")
     # DuckDB compares the widest unsigned integers with signed ones as floats.
     numeric = left.is_numeric and right.is_numeric and "UHUGEINT" not in (left.type, right.type)
-    comparable = left.type == right.type or numeric
+    return (left.sql, right.sql) if left.type == right.type or numeric else (left.text, right.text)
+
+
+def count_matches(source: Source, targets: Source, key: str) -> list[int]:
+    """The labels, and those of them that are of one of the source's rows."""
+    tables = {"source": source.table.sql, "targets": targets.table.sql}
+    return list(source.session.one(render("read.matches", **tables, keys=_keys(source, targets, key))))
+
+
+def join_targets(
+    source: Source, targets: Source, key: str, names: Sequence[str], carried: Sequence[str], own_first: bool
+) -> Table:
+    """The `carried` columns of the source, with a late label in place of its own or, if `own_first`, of none."""
+    if not names:
+        raise InvalidArgumentsError("targets= holds labels, and this calculator uses none. Leave it out.")
+    keys = _keys(source, targets, key)
+    source.require_unique(key)
+    targets.require_unique(key, "targets")
     types, untyped = dict(source.table.types), set(source.table.untyped)
     late, own = {}, {}
     for name in names:
@@ -36,7 +48,8 @@ def join_targets(source: Source, targets: Source, key: str, names: Sequence[str]
         targets=targets.table.sql,
         position=source.position,
         columns=[identifier(name) for name in carried if name not in late and name != POSITION],
-        keys=(left.sql, right.sql) if comparable else (left.text, right.text),
+        keys=keys,
+        own_first=own_first,
         late=late,
         own=own,
     )

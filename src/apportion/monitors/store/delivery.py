@@ -1,6 +1,5 @@
 """What one run of one monitor hands to the store, and where it waits while the store is locked."""
 
-import dataclasses
 import datetime
 import json
 import os
@@ -16,6 +15,7 @@ from apportion.database.output import flush
 from apportion.monitors.store.coverage import Census
 
 _TEXT, _TIME, _COUNT = pa.string(), pa.timestamp("us"), pa.int64()
+_TABLES = ("chunks", "history")
 RUNS = pa.schema(
     {"run_id": _TEXT, "monitor": _TEXT, "fit_id": _COUNT, "started_at": _TIME, "seconds": pa.float64()}
     | dict.fromkeys(("data", "reference", "targets"), _TEXT)
@@ -24,7 +24,8 @@ RUNS = pa.schema(
 )
 FITS = pa.schema(
     {"fit_id": _COUNT, "monitor": _TEXT, "fitted_at": _TIME}
-    | dict.fromkeys(("calculator", "settings", "reference", "digest", "clock"), _TEXT)
+    | dict.fromkeys(("calculator", "settings", "reference", "digest", "reference_digest", "clock"), _TEXT)
+    | {"judged_from": _TIME}
 )
 
 
@@ -42,7 +43,9 @@ class Delivery:
     """Its row of the run log, which the store completes."""
     fit: dict | None = None
     chunks: pa.Table | None = None
-    """The public long table, and after it the columns that only the history has. None if the monitor failed."""
+    """The public long table. None if the monitor failed."""
+    history: pa.Table | None = None
+    """The same rows, in the columns that all monitors share."""
     instances: Callable[[], pa.RecordBatchReader] | None = None
     replace: bool = False
     census: Census = lambda spans: None
@@ -54,8 +57,8 @@ def park(deliveries: Sequence[Delivery], folder: Path) -> None:
     draft.mkdir(parents=True)
     try:
         for at, delivery in enumerate(deliveries):
-            if delivery.chunks is not None:
-                pq.write_table(delivery.chunks, draft / f"{at}.chunks")
+            for name in _TABLES if delivery.chunks is not None else ():
+                pq.write_table(getattr(delivery, name), draft / f"{at}.{name}")
             if delivery.instances:
                 with (rows := delivery.instances()), pq.ParquetWriter(draft / f"{at}.instances", rows.schema) as writer:
                     for batch in rows:
@@ -85,9 +88,6 @@ def unpark(run: Path) -> Iterator[Delivery]:
         for record, name in ((described["run"], "started_at"), (described["fit"], "fitted_at")):
             if record:
                 record[name] = datetime.datetime.fromisoformat(record[name])
-        chunks, instances = run / f"{at}.chunks", run / f"{at}.instances"
-        yield dataclasses.replace(
-            Delivery(**described),
-            chunks=pq.ParquetFile(chunks).read() if chunks.exists() else None,
-            instances=_reader(instances) if instances.exists() else None,
-        )
+        tables = {name: pq.ParquetFile(file).read() for name in _TABLES if (file := run / f"{at}.{name}").exists()}
+        instances = run / f"{at}.instances"
+        yield Delivery(**described, **tables, instances=_reader(instances) if instances.exists() else None)

@@ -178,7 +178,7 @@ def upgrade_readers(connection: Connection, path: Path, ours: list[str]) -> None
 def reading(connection: Connection, path: Path, patience: Patience, attached_as: str | None) -> Iterator[Form]:
     if not is_database(path) or not path.exists():
         yield ParquetForm(connection, path)
-    elif attached_as:
+    elif attached_as and connection.sql(render("store.is_attached", name=attached_as)).fetchall():
         yield DatabaseForm(connection, path, attached_as)
     else:
         attach(connection, path, "results", patience, read_only=True)

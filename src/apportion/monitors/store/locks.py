@@ -38,6 +38,9 @@ class Patience:
             time.sleep(_PAUSE_SECONDS)
 
 
+GLANCE = Patience(2)
+
+
 @contextlib.contextmanager
 def only_writer(store: Path, lock_file: Path, patience: Patience) -> Iterator[None]:
     """Runs take turns. The system drops the lock of one that is killed."""

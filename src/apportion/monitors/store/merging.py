@@ -1,9 +1,11 @@
 """Merges what a run delivers into the store's tables."""
 
+import datetime
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from apportion.database.templates import literal, render
 from apportion.monitors.store.coverage import Chunk, Extent, Verdict, decide
@@ -11,7 +13,6 @@ from apportion.monitors.store.delivery import RUNS, Delivery
 from apportion.monitors.store.tables import (
     FIT_LOG,
     HISTORY,
-    HISTORY_ONLY,
     RUN_LOG,
     Store,
     earlier_instances,
@@ -56,7 +57,8 @@ class _Merge:
         self.monitor, self.delivery = monitor, delivery
         self.current = f"monitor = {literal(monitor)} AND is_current"
         self.long = self.session.register(delivery.chunks)
-        self.fresh = f"({store.as_history(self.long, delivery.run | {'monitor': monitor})})"
+        history = self.session.register(delivery.history)
+        self.fresh = f"({render('store.as_history', table=history, run=delivery.run | {'monitor': monitor})})"
 
     def _chunks(self, table: str, lost: Mapping[int, str]) -> tuple[list[Chunk], dict[int, tuple[int, str]]]:
         """The analysis chunks, and the fit and the run of each."""
@@ -98,10 +100,26 @@ class _Merge:
         self.moves, self.arrivals = (self.session.register(pa.Table.from_pylist(r, schema)) for r in (moves, arrivals))
         self.any_stay, self.any_shift = bool(staying), any(places[old.index, False] != old.index for old, _ in staying)
 
+        self._extend_judging(stored, verdict.accepted)
         self._write_history()
         self._write_chunks()
         self._write_instances(archive=bool(removed - gone))
         return stored, verdict
+
+    def _extend_judging(self, stored: list[Chunk], accepted: list[Chunk]) -> None:
+        """A moved reference judges the newest chunk and those that gain rows or labels, if they follow it."""
+        fit, chunks = self.store.latest_fit(self.monitor), self.delivery.chunks
+        if not (fit and fit["judged_from"] and accepted and chunks):
+            return
+        start = None
+        if accepted[-1].dates:
+            known = {(old.key, old.extent) for old in stored}
+            starts = [new.dates[0] for new in accepted if new.dates and (new.key, new.extent) not in known]
+            ends = chunks.filter(pc.equal(chunks["chunk_period"], "reference"))["chunk_end_date"]
+            after = [one for one in starts if one > (pc.max(ends).as_py() or datetime.datetime.min)]
+            start = min([fit["judged_from"], accepted[-1].dates[0], *after])
+        judged_from = f"CAST({literal(start)} AS TIMESTAMP)"
+        self.form.update(FIT_LOG, {"judged_from": judged_from}, f"fit_id = {fit['fit_id']}")
 
     def _moved(self, table: str, moves: str) -> str:
         return render("store.moved", table=table, moves=moves)
@@ -126,9 +144,8 @@ class _Merge:
 
     def _write_chunks(self) -> None:
         name = self.store.claim(f"{self.monitor}_chunks")
-        public = f"(SELECT * EXCLUDE ({', '.join(f'apportion_{name}' for name in HISTORY_ONLY)}) FROM {self.long})"
         stored = self.form.source(name) if self.any_stay else None
-        context = {"fresh": public, "arrivals": self.arrivals, "stored": stored, "moves": self.moves}
+        context = {"fresh": self.long, "arrivals": self.arrivals, "stored": stored, "moves": self.moves}
         self.form.replace(name, render("store.long", **context))
 
     def _write_instances(self, archive: bool) -> None:

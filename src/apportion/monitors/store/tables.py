@@ -16,7 +16,7 @@ from apportion.source.columns import Column
 FORMAT_VERSION = 1
 REGISTER, RUN_LOG, FIT_LOG = "apportion_store", "apportion_runs", "apportion_fits"
 HISTORY, RESULTS = "apportion_history", "apportion_results"
-HISTORY_ONLY = {"first_time": "TIMESTAMP", "last_time": "TIMESTAMP", "rows_labelled": "BIGINT"}
+INCIDENT_LOG, FINDING_LOG, MESSAGE_LOG = "apportion_incidents", "apportion_findings", "apportion_messages"
 _SIGNATURES = {"_chunks": {*CHUNK_COLUMNS, *VALUE_COLUMNS}, "_instances": {"chunk_period", "chunk_key", "chunk_index"}}
 
 
@@ -56,7 +56,7 @@ class Store:
         return name.lower() in map(str.lower, self.ours)
 
     def require_free(self, names: Iterable[str]) -> None:
-        for name in (REGISTER, RUN_LOG, FIT_LOG, HISTORY, RESULTS, *names):
+        for name in (REGISTER, RUN_LOG, FIT_LOG, HISTORY, RESULTS, INCIDENT_LOG, FINDING_LOG, MESSAGE_LOG, *names):
             if self.form.has(name) and not self.owns(name):
                 raise StorageError(
                     f"{self.form.path} has a table called {name} that apportion did not make, and it would be "
@@ -69,10 +69,17 @@ class Store:
             self.ours.append(name)
         return name
 
-    def records(self, table: str, where: str = "true") -> list[dict[str, Any]]:
-        if table != REGISTER and not self.owns(table):
-            return []
-        return self._session.arrow(f"SELECT * FROM {self.form.source(table)} WHERE {where}").to_pylist()
+    def table(self, name: str, where: str = "true") -> pa.Table | None:
+        if name != REGISTER and not self.owns(name):
+            return None
+        return self._session.arrow(f"SELECT * FROM {self.form.source(name)} WHERE {where}")
+
+    def records(self, name: str, where: str = "true") -> list[dict[str, Any]]:
+        table = self.table(name, where)
+        return [] if table is None else table.to_pylist()
+
+    def replace(self, name: str, table: pa.Table) -> None:
+        self.form.replace(self.claim(name), f"SELECT * FROM {self._session.register(table)}")
 
     def append(self, table: str, records: Sequence[Mapping[str, Any]], schema: pa.Schema) -> None:
         rows = self._session.register(pa.Table.from_pylist(list(records), schema))
@@ -90,34 +97,41 @@ class Store:
         latest = self.latest_fit(fit["monitor"])
         if latest and latest["digest"] == fit["digest"]:
             return latest["fit_id"]
+        if latest and latest["digest"] and latest["reference_digest"] != fit["reference_digest"]:
+            # What was judged by the earlier reference stays so. The merge says which chunks are news to this one.
+            fit = {**fit, "judged_from": datetime.datetime(9000, 1, 1)}
+        elif latest:
+            fit = {**fit, "judged_from": latest["judged_from"]}
         fit_id = 1 + max((earlier["fit_id"] for earlier in self.records(FIT_LOG)), default=0)
         self.append(FIT_LOG, [{**fit, "fit_id": fit_id}], FITS)
         return fit_id
 
-    def as_history(self, table: str, run: Mapping[str, Any]) -> str:
-        """A monitor's long table in the columns that all monitors share."""
+    def has_seen(self, monitor: str, digest: str | None, chunks: pa.Table) -> bool:
+        """Whether a run has judged that fit of the monitor, up to the last of those chunks."""
+        fit, last = self.latest_fit(monitor), chunks.slice(len(chunks) - 1).to_pylist()[0]
+        if not (fit and fit["digest"] == digest and self.owns(INCIDENT_LOG)):
+            return False
+        same = f"fit_id = {fit['fit_id']} AND chunk_key = {literal(last['chunk_key'])} AND rows >= {last['rows']}"
+        return bool(self.records(HISTORY, same))
+
+    def _imported(self, table: str) -> str:
+        """An unnumbered store's long table in the columns that all monitors share."""
         types = self._session.types(table)
         names = list(types)
-        segments = names[len(CHUNK_COLUMNS) : names.index(VALUE_COLUMNS[0])]
-        segments += [name for name in names[names.index(VALUE_COLUMNS[-1]) + 1 :] if not name.startswith("apportion_")]
-        return render(
-            "store.as_history",
-            table=table,
-            run=run,
-            segments={name: Column(identifier(name), types[name]).text for name in segments},
-            shared=(CHUNK_COLUMNS, VALUE_COLUMNS),
-            extra={
-                name: (f"apportion_{name}" if f"apportion_{name}" in types else "NULL", kind)
-                for name, kind in HISTORY_ONLY.items()
-            },
-        )
+        segments = [
+            *names[len(CHUNK_COLUMNS) : names.index(VALUE_COLUMNS[0])],
+            *names[names.index(VALUE_COLUMNS[-1]) + 1 :],
+        ]
+        texts = {name: Column(identifier(name), types[name]).text for name in segments}
+        return f"({render('store.imported', table=table, segments=texts, shared=(*CHUNK_COLUMNS, *VALUE_COLUMNS))})"
 
     def migrate(self) -> None:
         """Enter the tables of an unnumbered store into the history. They stay as they are."""
         for table in [] if self._is_numbered else [name for name in self.ours if name.endswith("_chunks")]:
             run = {"run_id": new_run_id(), "monitor": table.removesuffix("_chunks"), "started_at": now()}
             run["fit_id"] = self.fit_id({"monitor": run["monitor"], "fitted_at": now(), "digest": None})
-            self.form.insert(self.claim(HISTORY), self.as_history(self.form.source(table), run))
+            imported = render("store.as_history", table=self._imported(self.form.source(table)), run=run)
+            self.form.insert(self.claim(HISTORY), imported)
             self.append(RUN_LOG, [run | {"outcome": "imported"}], RUNS)
 
     def close(self) -> None:

@@ -1,0 +1,128 @@
+"""Fits a monitor only when its settings or its reference have changed, and keeps the fitted state between runs."""
+
+import contextlib
+import datetime
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from apportion.calculators.base import Calculator
+from apportion.database.progress import progress
+from apportion.database.session import Connection, using
+from apportion.database.templates import render
+from apportion.engine.run import Request, Run
+from apportion.errors import InvalidDataError, StorageError
+from apportion.monitors.config import Monitor
+from apportion.monitors.labels import open_source, targets_of
+from apportion.monitors.store.delivery import now
+from apportion.source.files import find_files
+from apportion.source.opening import is_table_name, quote_table_name
+from apportion.storage import load
+
+
+class AwaitingLabels(InvalidDataError):
+    """An estimator learns from the reference's labels, and they are all still to come."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    calculator: Calculator
+    digest: str
+    """Changes with the settings, and with the reference's content."""
+    reference_digest: str
+    """Changes when the user moves the reference, but not when late rows or labels join it."""
+    time: datetime.datetime
+    state: Path
+
+    def save(self) -> None:
+        """Keep the fitted state for the next run, in place of the monitor's earlier one."""
+        if not self.state.exists():
+            self.state.parent.mkdir(parents=True, exist_ok=True)
+            self.calculator.save(self.state)
+        for stale in self.state.parent.glob(f"{self.state.name.split('.')[0]}.{'[0-9a-f]' * 16}*.apportion"):
+            if stale != self.state:
+                stale.unlink(missing_ok=True)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def _extent(calculator: Calculator, request: Request) -> tuple[int, int]:
+    """The reference's rows, and how many of them have a label."""
+    with Run(calculator, request, fitting=True) as run:
+        labels = [run.source.natural(name).sql for name in calculator.target_columns()[:1]]
+        counted = run.session.one(render("store.count", table=run.source.table.sql, value=(*labels, "NULL")[0]))
+        return run.row_count, counted[0]
+
+
+class Fitter:
+    def __init__(self, connection: Connection, folder: Path) -> None:
+        self.connection, self.folder = connection, folder
+        self._fingerprints: dict[str, object] = {"None": None}
+
+    def _fingerprint(self, reference: Any) -> object:
+        """By content, so that a reference which was only copied or touched starts no new fit."""
+        if is_table_name(reference):
+            with using(self.connection):
+                return self.connection.sql(render("store.fingerprint", table=quote_table_name(reference))).fetchall()
+        digests = []
+        for path in find_files(reference if isinstance(reference, list) else [reference])[1]:
+            with path.open("rb") as file:
+                keys = [part for part in path.parts if "=" in part]
+                digests.append((keys, hashlib.file_digest(file, "sha256").digest()))
+        return digests
+
+    def _request(self, monitor: Monitor, calculator: Calculator) -> Request | None:
+        key, targets = monitor.identifier_column_name, targets_of(monitor, calculator)
+        if dates := monitor.reference_dates:
+            return Request(monitor.data, targets, key, since=dates[0], before=dates[1])
+        if monitor.reference and monitor.targets and key:
+            names = calculator.target_columns()
+            source = open_source(calculator, monitor.reference, [key, *names])
+            absent = (
+                not source.has(name) or source.inspect("any_row", condition=f"{source.natural(name).sql} IS NULL")
+                for name in names
+            )
+            if source.has(key) and any(absent):
+                return Request(monitor.reference, targets, key, own_labels_first=True)
+        return monitor.reference and Request(monitor.reference)
+
+    def _fullest(self, stem: str, calculator: Calculator, request: Request) -> str:
+        """A reference that late rows or labels can join is fitted anew as it grows, but not as its files expire."""
+        saved = [
+            tuple(map(int, path.suffixes[-2][1:].split("-"))) for path in self.folder.glob(f"{stem}.*-*.apportion")
+        ]
+        try:
+            extent: tuple[int, ...] = _extent(calculator, request)
+        except InvalidDataError as error:
+            if not saved:
+                raise InvalidDataError(f"In the reference: {error}") from error
+            extent = max(saved)
+        if saved and min(new - old for new, old in zip(extent, max(saved), strict=True)) < 0:
+            extent = max(saved)
+        if calculator.is_estimator and not extent[1]:
+            raise AwaitingLabels("No row of its reference has a label yet.")
+        return f".{extent[0]}-{extent[1]}"
+
+    def fit(self, monitor: Monitor) -> Fit:
+        if (reference := str(monitor.reference)) not in self._fingerprints:
+            self._fingerprints[reference] = self._fingerprint(monitor.reference)
+        reference_digest = _digest(self._fingerprints[reference], monitor.reference_dates)
+        digest = _digest(monitor.kind.__name__, monitor.settings, reference_digest)
+        calculator = monitor.calculator(self.connection)
+        request = self._request(monitor, calculator)
+        if request and (request.before or request.targets is not None):
+            digest += self._fullest(f"{monitor.name}.{digest}", calculator, request)
+        state = self.folder / f"{monitor.name}.{digest}.apportion"
+        try:
+            calculator = load(state, connection=self.connection)
+            calculator.reference = request
+        except StorageError:  # Absent or damaged state is only a reason to fit again.
+            with contextlib.suppress(OSError):
+                state.unlink()
+            if request:
+                with progress(f"Fitting {monitor.name}"):
+                    calculator.fit_request(request)
+        return Fit(calculator, digest, reference_digest, now(), state)

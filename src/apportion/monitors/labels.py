@@ -1,0 +1,59 @@
+"""Late labels, which may not have come yet, or may match nothing."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from apportion.calculators.base import Calculator
+from apportion.database.session import Session
+from apportion.monitors.config import Monitor
+from apportion.source.columns import Source
+from apportion.source.files import expand, find_files
+from apportion.source.opening import Opener, is_table_name
+from apportion.source.targets import count_matches
+
+_FEWEST_LABELS = 20
+
+
+def open_source(calculator: Calculator, data: Any, columns: list[str]) -> Source:
+    session, options = Session(calculator.connection), calculator.read_options
+    return Source(session, Opener(session, options, columns).open(data), options, {})
+
+
+def arrived(monitor: Monitor) -> Any:
+    """The sources of `targets` that hold anything yet."""
+    if not monitor.targets or is_table_name(monitor.targets):
+        return monitor.targets
+    patterns = monitor.targets if isinstance(monitor.targets, list) else [monitor.targets]
+    return [pattern for pattern in patterns if "://" in pattern or expand(pattern)] or None
+
+
+def targets_of(monitor: Monitor, calculator: Calculator) -> Any:
+    """Before the first labels, a table of none."""
+    if not monitor.targets or not monitor.identifier_column_name:
+        return monitor.targets
+    columns = [monitor.identifier_column_name, *calculator.target_columns()]
+    return arrived(monitor) or pa.schema(dict.fromkeys(columns, pa.int8())).empty_table()
+
+
+def unmatched_labels(monitor: Monitor, calculator: Calculator) -> int:
+    """How many the newest file has, if none is of a prediction. Older files would hide a change in the identifiers."""
+    targets, key = arrived(monitor), str(monitor.identifier_column_name)
+    if not targets:
+        return 0
+    options = [targets]
+    if isinstance(targets, list):
+        options.insert(0, max(find_files(targets)[1], key=lambda path: (path.stat().st_mtime_ns, path)))
+    for labels in options:
+        counts = [0, 0]
+        for data in filter(None, (monitor.data, monitor.reference)):
+            source = open_source(calculator, data, [key])
+            if source.has(key):
+                options_read = calculator.read_options
+                table = Opener(source.session, options_read, [key]).open(labels)
+                counts = count_matches(source, Source(source.session, table, options_read, {}), key)
+                if counts[1]:
+                    return 0
+        if counts[0] >= _FEWEST_LABELS:
+            break
+    return counts[0]
