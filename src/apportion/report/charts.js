@@ -16,7 +16,7 @@ const short = value => Number(value.toPrecision(5)).toLocaleString("en", {maximu
 function ticks(labels, width) {
   const room = Math.max(2, Math.floor((width - 60) / (7 * labels[labels.length - 1].length + 30)));
   const step = Math.ceil(labels.length / room), places = [];
-  for (let at = Math.floor((step - 1) / 2); at < labels.length; at += step) places.push(at);
+  for (let at = Math.floor((step - 1) / 2); at < labels.length - Math.floor(step / 3); at += step) places.push(at);
   return {tickvals: places, ticktext: places.map(at => plain(labels[at])), tickangle: 0, ticks: "outside", tickcolor: GREY};
 }
 
