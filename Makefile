@@ -4,15 +4,16 @@ BIN := $(VENV)/bin
 
 .PHONY: demo test trials lint generated benchmark
 
-demo: $(VENV)/.package
-	$(BIN)/apportion demo
+demo: $(VENV)/.demo
+	$(BIN)/python examples/flights/replay.py
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-# `test` runs 2 of these trials and allows no miss. Run all 20 after a change to how explain searches.
+# `test` runs a slice of these. They take about half an hour; SEEDS=4 is a quicker look.
 trials: $(VENV)/.dev
-	$(BIN)/pytest -q -n auto tests/test_explain.py -k planted --trials 20
+	$(BIN)/python tests/trials.py $(SEEDS)
+	$(BIN)/pytest -q -n auto tests/test_explain.py tests/test_histories.py -k "planted or lost or whole" --trials 20
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -37,6 +38,6 @@ $(BIN)/python:
 
 # Without bytecode, installing takes a third of the time. Python then compiles what it uses, and must keep it.
 unexport PYTHONDONTWRITEBYTECODE
-$(VENV)/.package $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.package $(VENV)/.demo $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.$(if $(filter-out package,$*),[$*])'
 	touch $@

@@ -75,7 +75,7 @@ def test_sql_and_macros_run_in_the_client(cli, tmp_path):
 def test_the_demo_finds_its_fault(cli, tmp_path):
     printed = cli("demo here")
     assert "region = north and channel = mobile" in printed and "The rows that hurt most" in printed
-    assert "What alerted" in (tmp_path / "here" / "report.html").read_text(encoding="utf-8")
+    assert "All metrics" in (tmp_path / "here" / "report.html").read_text(encoding="utf-8")
     slices = json.loads(cli("explain here/monitor.toml --metric accuracy --by region --format json"))
     assert slices[0]["where"] == """"region" = 'north'"""
     cli("report here/monitor.toml -o again.html")
@@ -150,6 +150,7 @@ def test_personal_data_stays_out_of_the_draft_the_state_and_the_report(cli, tmp_
     for name, rows in (("reference", REFERENCE), ("data", BROKEN)):
         numbers = pd.Series(range(len(rows)), index=rows.index)
         rows = rows.rename(columns={"p": "y_pred"}).assign(id=numbers, phone=4_915_100_000 + 7 * numbers)
+        rows["ts"] = rows["ts"].min() + (rows["ts"] - rows["ts"].min()) * 7
         rows["contact"] = [f"person{at % 900}@example.org" for at in numbers]
         rows["remark"] = [f"Caller number {at} said a secret thing" for at in numbers]
         rows.to_parquet(f"{name}.parquet")

@@ -37,7 +37,6 @@ column_names = ["income"]
 [monitors.drift]
 calculator = "UnivariateDriftCalculator"
 column_names = ["age", "income", "region"]
-threshold = {{ upper = 0.1 }}
 """
 
 

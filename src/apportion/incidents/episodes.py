@@ -64,6 +64,8 @@ def follow(signals: Signals) -> pd.DataFrame:
     """
     stirring = (signals.opens != 0) | (signals.opens_pooled != 0)
     chosen, count = np.flatnonzero(stirring.any(axis=1)), stirring.shape[1]
+    if not len(chosen):
+        return pd.DataFrame()
     opens, pooled, lasts, leans, z, deviation, _, counts = (
         matrix[chosen].T.copy() for matrix in vars(signals).values()
     )

@@ -14,9 +14,9 @@ WINDOW = 7
 _SEASON_P = 0.005
 _BEYOND_SAMPLING = 1.5
 """Only a series whose reference chunks vary by this many times their sampling variance has seasons or runs."""
-_MOST_DEGREES = 40
-"""Real days have longer tails than the normal, however many of them the reference holds."""
-_FAMILY, _FEWEST_DEGREES, _BORROWED_DEGREES, _USUAL_VARIATION = 5, 25, 4, 0.25
+_LEAST_DEGREES, _MOST_DEGREES = 4, 40
+"""With fewer, a tiny reference would hide any fault. And real days have longer tails than the normal, however many."""
+_FAMILY, _LONE_DEGREES, _BORROWED_DEGREES, _USUAL_VARIATION = 5, 25, 4, 0.25
 _USUAL_SKEW, _TOO_ALIKE = 0.4, 0.9
 _NOISY_DENSITY = 0.3
 """The prior density, over the logarithm of its variance, of a series that varies beyond sampling."""
@@ -93,7 +93,7 @@ def _of_family(values: np.ndarray, panel: Panel, how: str) -> np.ndarray:
 
 
 def _student(degrees: np.ndarray, chance: np.ndarray) -> np.ndarray:
-    return -special.stdtrit(np.minimum(degrees, _MOST_DEGREES), np.minimum(chance, 0.25))
+    return -special.stdtrit(np.clip(degrees, _LEAST_DEGREES, _MOST_DEGREES), np.minimum(chance, 0.25))
 
 
 def _dispersion(ratio: np.ndarray, degrees: np.ndarray, chance: np.ndarray, panel: Panel) -> np.ndarray:
@@ -115,7 +115,7 @@ def _dispersion(ratio: np.ndarray, degrees: np.ndarray, chance: np.ndarray, pane
         prior = (_of_family(noisy, panel, "sum") + 1) / (members + 2)
     bar = _student(degrees, chance / noisy)
     # With no family to learn from, a series that varies a little beyond sampling cannot be told from one that does not.
-    bar = np.where(members >= _FAMILY, bar, np.fmax(bar, _student(np.maximum(degrees, _FEWEST_DEGREES), chance)))
+    bar = np.where(members >= _FAMILY, bar, np.fmax(bar, _student(np.maximum(degrees, _LONE_DEGREES), chance)))
     return common * np.fmax(1, np.fmax(own, 1) * (bar / special.ndtri(chance)) ** 2)
 
 

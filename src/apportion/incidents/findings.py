@@ -93,8 +93,10 @@ def _judged(panel: Panel, allowance: np.ndarray, mutes: Sequence[Mute]) -> tuple
         signals = dataclasses.replace(Signals.of(nothing > 0, cells["rows"] == 0, 0), z=nothing)
     signals, crossed = _with_thresholds(panel, signals)
     found = follow(signals.without(silenced))
+    if found.empty:
+        return found, found
     chosen = np.unique(found["series"])
-    if panel.references and len(chosen):
+    if panel.references:
         lower, upper = looks.band(chosen)
     change = np.abs(cells["value"] - expected)
     # In the standard errors of a usual chunk, so that a fault does not seem to grow as its labels arrive.

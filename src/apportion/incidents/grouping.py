@@ -10,7 +10,7 @@ import pandas as pd
 from apportion.incidents.evidence import ESTIMATED, GAP, RATE, REALIZED
 from apportion.incidents.expectation import WINDOW
 from apportion.incidents.feed import COLLAPSE, DEAD, EMPTY, STALE, UNMATCHED
-from apportion.incidents.findings import SERIES
+from apportion.incidents.findings import SERIES, THRESHOLD
 
 BROKEN = (DEAD, STALE, COLLAPSE, EMPTY, UNMATCHED)
 """The kinds of broken feed, the most telling first."""
@@ -73,11 +73,12 @@ def _episodes(findings: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
     episodes = findings.assign(critical=critical).iloc[np.unique(codes, return_index=True)[1]].reset_index(drop=True)
     is_performance = episodes["kind"].isin((REALIZED, ESTIMATED, GAP, DEAD))
     subject = episodes["column_name"].where(episodes["column_name"] != "", episodes["metric"])
-    ranks = {kind: rank for rank, kind in enumerate((*BROKEN, RATE, REALIZED, ESTIMATED))}
+    ranks = {kind: rank for rank, kind in enumerate((*BROKEN, THRESHOLD, RATE, REALIZED, ESTIMATED))}
     episodes = episodes.assign(
         subject=subject.mask(is_performance, _PERFORMANCE),
         closes=episodes["closed_at"].fillna(_NEVER),
-        precedence=episodes["kind"].map(ranks).fillna(len(ranks)),
+        precedence=episodes["kind"].mask(episodes["rule"] == THRESHOLD, THRESHOLD).map(ranks).fillna(len(ranks)),
+        is_dated=~episodes["chunk_key"].str.startswith("[") | (episodes["chunk_start"].dt.year != 1970),
     )
     order = ["chunk_end", "critical", "precedence", "size", *SERIES]
     return episodes.sort_values(order, ascending=[name not in ("critical", "size") for name in order]), codes
@@ -103,10 +104,11 @@ def _homes(episodes: pd.DataFrame, end: pd.Timestamp) -> dict[int, _Incident]:
     for episode in episodes.itertuples():
         time = episode.chunk_end
         live = [one for one in (one.as_of(time) for one in live if not one.successor) if one.closes >= time]
-        options = [one for one in reversed(live) if one.critical or not episode.critical]
+        comparable = [one for one in live if one.lead.is_dated == episode.is_dated]
+        options = [one for one in reversed(comparable) if one.critical or not episode.critical]
         related = [one for one in options if one.began_with(episode)] or [o for o in options if o.is_about(episode)]
         if not related:
-            live += (related := [_opened(episode, live)])
+            live += (related := [_opened(episode, comparable)])
         homes[episode.Index] = home = max(related, key=lambda one: one.critical)
         for subject in {episode.subject, episode.subject + _AS_BROKEN * (episode.kind in BROKEN)}:
             home.add((subject, episode.critical), episode.closes)

@@ -1,7 +1,7 @@
 """`find_incidents`, and what it returns."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -31,12 +31,12 @@ _SHOWN = ("chunk_key", "column_name", "metric", "value", "expected", "lower", "u
 Results = Result | Mapping[str, Result] | Sequence[Result]
 
 
-def records_of(findings: "pd.DataFrame") -> list[dict[str, Any]]:
+def records_of(findings: "pd.DataFrame", but: Collection[str] = ()) -> list[dict[str, Any]]:
     """One record an incident, in the order in which they opened."""
     from apportion.incidents.wording import summary
 
     records = []
-    for incident, own in findings.groupby("incident", sort=False):
+    for incident, own in findings[~findings["incident"].isin(but)].groupby("incident", sort=False):
         taker = next(iter(own["taken_in_by"].dropna()), None)
         is_open = not taker and own["closed"].isna().any()
         last = findings[findings["incident"] == taker].iloc[0]["chunk_key"] if taker else None

@@ -8,7 +8,6 @@ import pandas as pd
 from apportion.incidents.evidence import DISTANCE, ESTIMATED, GAP, VOLUME
 from apportion.incidents.feed import COLLAPSE, DEAD, EMPTY, STALE, UNMATCHED
 from apportion.incidents.findings import SERIES, THRESHOLD
-from apportion.incidents.grouping import BROKEN
 from apportion.results.summary import number
 
 _MOST_NAMED, _RECENT = 3, 7
@@ -49,6 +48,7 @@ def ranked_series(findings: pd.DataFrame) -> pd.DataFrame:
         critical=("critical", "max"), precedence=("precedence", "min"), weight=("size", "sum"), count=("size", "size")
     )
     order = ["critical", "precedence", "weight", "count"]
+    order += ["metric"]  # Which puts a dead model's scores before its predictions.
     return series.sort_values(order, ascending=[name == "precedence" for name in order], kind="stable")
 
 
@@ -80,9 +80,12 @@ def summary(findings: pd.DataFrame) -> str:
     when = f" since {first}" if not ended else f" in {first}" if first == final else f" between {first} and {final}"
     said += when * (lead.kind not in (STALE, UNMATCHED))
 
-    names = list(dict.fromkeys(map(series_name, series.itertuples())))[1:]
+    # What else a dead model or an empty column shows of itself is no news.
+    same = (series["kind"] == DEAD) if lead.kind == DEAD else (series["column_name"] == (lead.column_name or None))
+    others = series[~same] if lead.kind in (DEAD, EMPTY) else series
+    names = [name for name in dict.fromkeys(map(series_name, others.itertuples())) if name != series_name(lead)]
     elsewhere = series["segment"][series["segment"] != ""].nunique() - 1
-    if lead.segment and elsewhere > 0 and lead.kind not in BROKEN[1:2]:
+    if lead.segment and elsewhere > 0:
         names.append(f"{elsewhere:,} other segment{'s' * (elsewhere > 1)}")
     if len(names) > _MOST_NAMED + 1:
         names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED:,} more"]

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import hashlib
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from apportion.database.progress import progress
 from apportion.database.session import Connection, using
 from apportion.database.templates import render
 from apportion.engine.run import Request, Run
-from apportion.errors import InvalidDataError, StorageError
+from apportion.errors import InvalidDataError, StorageError, UndefinedMetricWarning
 from apportion.monitors.config import Monitor
 from apportion.monitors.labels import open_source, targets_of
 from apportion.monitors.store.delivery import now
@@ -43,6 +44,11 @@ class Fit:
         for stale in self.state.parent.glob(f"{self.state.name.split('.')[0]}.{'[0-9a-f]' * 16}*.apportion"):
             if stale != self.state:
                 stale.unlink(missing_ok=True)
+
+
+def quietly() -> warnings.catch_warnings:
+    """Chunks that await their labels are usual in a monitor, and each has its note."""
+    return warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning)
 
 
 def _digest(*parts: object) -> str:
@@ -123,6 +129,6 @@ class Fitter:
             with contextlib.suppress(OSError):
                 state.unlink()
             if request:
-                with progress(f"Fitting {monitor.name}"):
+                with progress(f"Fitting {monitor.name}"), quietly():
                     calculator.fit_request(request)
         return Fit(calculator, digest, reference_digest, now(), state)

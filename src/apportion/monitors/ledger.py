@@ -85,9 +85,18 @@ def _with_known_ids(found: pd.DataFrame, stored: pd.DataFrame, known: Mapping[st
     return found.assign(incident=found["incident"].map(names), taken_in_by=found["taken_in_by"].map(names))
 
 
+def _settled(found: pd.DataFrame, known: Mapping[str, Record]) -> set[str]:
+    """The closed incidents that have gained no later finding stay as they were told."""
+    going_on = set(found["incident"][found["closed"].isna() & found["taken_in_by"].isna()])
+    last_seen = found.groupby("incident")["chunk_start"].max()
+    closed = (name for name in last_seen.index if name in known and known[name]["status"] == CLOSED)
+    return {name for name in closed if name not in going_on and last_seen[name] <= known[name]["last_seen_at"]}
+
+
 def _as_told(own: pd.DataFrame) -> Record:
     grave = own[own["critical"] == own["critical"].any()]
-    return {"told_size": grave["size"].max(), "told_until": own["chunk_end"].max().to_pydatetime()}
+    most = 2 * grave["size"] - grave["least_size"]
+    return {"told_size": most.max(), "told_until": own["chunk_end"].max().to_pydatetime()}
 
 
 def _is_worse(own: pd.DataFrame, was: Record) -> bool:
@@ -101,10 +110,8 @@ def _is_worse(own: pd.DataFrame, was: Record) -> bool:
 def _updated(record: Record, own: pd.DataFrame, was: Record | None, run_id: str) -> tuple[Record, str | None]:
     if was is None:
         return record | _as_told(own) | {"run_id": run_id, "acknowledged_at": None, "note": None}, NEW
-    if record["status"] == CLOSED == was["status"]:
-        return was | record if record["last_seen_at"] > was["last_seen_at"] else was, None
     if record["status"] == CLOSED:
-        return was | record, CLOSED
+        return was | record, CLOSED if was["status"] == OPEN else None
     if _is_worse(own, was):
         return was | record | _as_told(own) | {"acknowledged_at": None}, WORSENED
     return was | record, REOPENED if was["status"] == CLOSED else ONGOING
@@ -133,7 +140,7 @@ def judge(store: Store, config: Config, vigil: Vigil, run_id: str) -> Judgement 
     up_to = max((last_chunk(one.evidence) for one in monitors.values()), key=lambda chunk: chunk[1:])[0]
 
     records, changes, by_incident = {}, [], found.groupby("incident")
-    for record in records_of(found):
+    for record in records_of(found, but=_settled(found, known)):
         name = record["incident"]
         records[name], change = _updated(record, by_incident.get_group(name), known.get(name), run_id)
         # A warning that a critical incident takes in needs no word of its own.

@@ -14,7 +14,7 @@ from apportion.engine.run import Request
 from apportion.errors import ApportionError, InvalidArgumentsError, InvalidDataError, StorageError, require
 from apportion.incidents.incidents import Incidents, find_incidents
 from apportion.monitors.config import Config, Monitor
-from apportion.monitors.fitting import AwaitingLabels, Fitter
+from apportion.monitors.fitting import AwaitingLabels, Fitter, quietly
 from apportion.monitors.labels import targets_of
 from apportion.monitors.store import forms
 from apportion.monitors.store.locks import GLANCE, LockedError, Patience, attach
@@ -80,7 +80,7 @@ class Monitoring:
             since = max(since or dates[1], dates[1])
         targets = targets_of(monitor, calculator)
         request = Request(monitor.data, targets, monitor.identifier_column_name, since, spans=storing)
-        with progress(f"Calculating {monitor.name}"):
+        with progress(f"Calculating {monitor.name}"), quietly():
             return calculator.run(request, storing and monitor.include_instance_metrics)
 
     def results(self, name: str | None = None) -> dict[str, Result]:

@@ -5,7 +5,6 @@ import datetime
 import functools
 import shutil
 import time
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +15,7 @@ from apportion.calculators.base import Calculator
 from apportion.chunks import PeriodBasedChunker
 from apportion.database.progress import progress
 from apportion.engine.run import Run
-from apportion.errors import ApportionError, InvalidDataError, StorageError, UndefinedMetricWarning, require
+from apportion.errors import ApportionError, InvalidDataError, StorageError, require
 from apportion.incidents.evidence import evidence_of
 from apportion.monitors.config import Config, Monitor
 from apportion.monitors.fitting import AwaitingLabels, Fit
@@ -130,9 +129,7 @@ def _delivery(monitoring: Monitoring, monitor: Monitor, night: Night, vigil: Vig
     logged |= {"run_id": night.run_id, "monitor": monitor.name, "started_at": now(), "outcome": "done"}
     delivery = Delivery(logged, replace=options.pop("replace"))
     try:
-        with warnings.catch_warnings():  # Chunks that await their labels are usual here, and each has its note.
-            warnings.simplefilter("ignore", UndefinedMetricWarning)
-            _compute(monitoring, monitor, delivery, night, **options)
+        _compute(monitoring, monitor, delivery, night, **options)
         _watch_labels(monitor, night.results[monitor.name].calculator, night, vigil.unmatched)
     except AwaitingLabels as error:
         night.notices.append(f"{monitor.name} waits: {error}")

@@ -28,19 +28,6 @@ def cell(value: Any) -> str:
     return shown[:19] if isinstance(value, datetime.datetime) else shown if len(shown) <= 60 else shown[:59] + "…"
 
 
-def allowed(row: Row) -> str:
-    low, high = row["lower_threshold"], row["upper_threshold"]
-    if row["p_value"] is not None:
-        return "p ≥ 0.05"
-    return (
-        f"up to {number(high)}"
-        if low is None
-        else f"from {number(low)}"
-        if high is None
-        else f"{number(low)} to {number(high)}"
-    )
-
-
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

@@ -63,18 +63,21 @@ class DatabaseForm(Form):
     def __init__(self, connection: Connection, path: Path, database: str) -> None:
         super().__init__(connection, path)
         self._database = database
+        self._names = {name for (name,) in self.run("store.tables_and_views", database=database)}
 
     def names(self) -> list[str]:
-        return [name for (name,) in self.run("store.tables_and_views", database=self._database)]
+        return sorted(self._names)
 
     def source(self, name: str) -> str:
         return f"{self._database}.main.{identifier(name)}"
 
     def replace(self, name: str, query: str) -> None:
         self.session.fetch(f"CREATE OR REPLACE TABLE {self.source(name)} AS {query}")
+        self._names.add(name)
 
     def view(self, name: str, table: str, where: str) -> None:
         self.session.fetch(f"CREATE OR REPLACE VIEW {self.source(name)} AS SELECT * FROM {table} WHERE {where}")
+        self._names.add(name)
 
     def insert(self, name: str, query: str) -> None:
         if self.has(name) and self.session.types(f"({query})").items() <= self.columns(name).items():
