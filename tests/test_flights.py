@@ -21,7 +21,7 @@ def test_the_replay(tmp_path, monkeypatch):
     planted = set()
     for fault, (first, last) in replay.FAULTS.items():
         severity, words, delay = EXPECTED[fault]
-        (name,) = told.query("@first <= opened <= @last")["incident"].unique()
+        (name,) = told["incident"][told["opened"].between(first, last)].unique()
         opening, closing = told[told["incident"] == name].itertuples()
         assert (opening.change, opening.severity, opening.opened, closing.change) == ("new", severity, first, "closed")
         assert words in opening.summary and pd.Timestamp(opening.night) == pd.Timestamp(first) + pd.Timedelta(

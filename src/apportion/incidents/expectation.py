@@ -186,6 +186,9 @@ def expect(panel: Panel, scale: Scale, x: np.ndarray, usable: np.ndarray, chance
     )
     sampling = np.where(np.isfinite(unit), sampling, np.nan)
     centre = np.where(too_alike, np.fmax(centre, scale.least), centre)
+    # The reference cannot say whether what it varies beyond sampling grows as a chunk shrinks, so it may.
+    grown = np.where(ratio > _BEYOND_SAMPLING, ratio - 1, 0) * np.maximum(sampling - unit / typical, 0)
+    variance = sampling + between + np.where(np.isfinite(grown), np.minimum(grown, 3 * sampling), 0)
     skew = _skew(residuals, panel) if panel.of_kind(DISTANCE).all() else np.zeros_like(unit)
     centre = np.where(panel.chunks["is_reference"], centre, scale.for_later_chunks(centre))
-    return Expectation(centre, sampling, sampling + between, centre_variance, run_length, season.alike, skew)
+    return Expectation(centre, sampling, variance, centre_variance, run_length, season.alike, skew)

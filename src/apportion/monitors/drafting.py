@@ -52,7 +52,8 @@ def _monitors(choices: Choices) -> list[str]:
     outputs = [*choices.score_columns, *filter(None, [choices.y_pred])]
     watched = [_line("column_names", [*choices.features, *outputs], example=["..."])]
     classes = [choices.y_pred] if choices.y_pred and choices.problem in (BINARY, MULTICLASS) else []
-    kinds = [_line("treat_as_categorical", classes)] if classes else []
+    kinds = [_line("continuous_methods", ["kolmogorov_smirnov"], "which outliers cannot blunt")]
+    kinds += [_line("treat_as_categorical", classes)] if classes else []
     has_columns, has_model = choices.features or outputs, choices.y_true and outputs
     lines = _section("performance", "PerformanceCalculator", has_model, "Performance from true labels.", model + more)
     if choices.problem in (BINARY, MULTICLASS):
