@@ -50,12 +50,12 @@ def test_a_pages_examples_run(page, demo):
             assert done.returncode == 0, done.stderr
         elif language == "sh":
             for line in re.findall(r"^apportion (.*)", code, re.MULTILINE):
-                assert not app(shlex.split(line), standalone_mode=False)
+                assert not app(shlex.split(line, comments=True), standalone_mode=False)
 
 
 def test_links_lead_somewhere_and_every_name_and_command_is_documented():
     for page in PAGES:
-        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             path = page.parent / (target or page.name)
             assert path.exists(), (page.name, target)
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE) if anchor else [""]
