@@ -80,8 +80,10 @@ def follow(signals: Signals) -> pd.DataFrame:
         found = np.where(opens[at] != 0, opens[at], sign * (lasts[at] == sign) * nearer_the_fault)
         # A window that still holds the last episode's chunks opens no new one.
         found = np.where((found == 0) & (sign == 0) & (at - last >= WINDOW), pooled[at], found)
-        hit, begins = found != 0, (found != 0) & (found != sign)
         size = np.maximum(np.nan_to_num(found * z[at], nan=_STRONGEST), _WEAKEST) * deviation[at]
+        # A leap far beyond the fault so far may have a cause of its own, and belong with that.
+        leaps = size > level + np.maximum(level, _STRONGEST * deviation[at])
+        hit, begins = found != 0, (found != 0) & ((found != sign) | leaps)
         level = np.where(begins, size, np.where(hit, level + (size - level) / 4, level))
 
         # Chunks with few rows, as when labels are late, say little against a fault.
