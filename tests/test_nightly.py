@@ -140,6 +140,38 @@ def test_a_moved_reference_is_the_new_normal_and_history_stays_as_it_was_judged(
     assert nights.run(worse(36, data=data), 36) == [("new", "critical")]
 
 
+def test_a_reference_that_moves_past_no_fault_closes_none_while_labels_are_late(nights, cli):
+    data = worse(3).assign(y=lambda frame: frame["y"].mask(frame["at"] > 5))
+    assert nights.run(data, 8) == [("new", "critical")] and nights.said["labels_up_to"] == STREAM.key(5)
+    REFERENCE[600:].to_parquet("reference.parquet")
+    assert nights.run(data, 8) == nights.run(data, 9) == [("ongoing", "critical")]
+
+
+def test_a_quiet_night_says_where_the_labels_end(nights, cli):
+    data = HEALTHY.assign(y=HEALTHY["y"].mask(HEALTHY["at"] > 1))
+    assert cli(nights.arrive(data, 9)).endswith(f"The labels end in {STREAM.key(1)}.\n")
+
+
+def test_a_reference_by_dates_waits_for_data_and_is_not_fitted_anew_on_its_remains(nights):
+    dates, whole = ('"reference.parquet"', f"{{ to = {STREAM.key(-1)} }}"), pd.concat([REFERENCE, HEALTHY])
+    nights.configure("", dates)
+    assert nights.run(whole, -1) == [] and "No data follows" in nights.said["notices"][0]
+    assert nights.run(whole, 1) == []
+    nights.configure("", dates, ('"f1"', '"recall"'))
+    for first in (-3, 0):
+        nights.run(whole[whole["at"] >= first], 2, code=1)
+        assert (
+            f"only {(whole['at'].between(first, -1)).sum():,} of the reference's {len(REFERENCE):,}" in nights.printed
+        )
+
+
+def test_a_warning_that_outlasts_an_acknowledged_incident_stays_acknowledged(nights, cli):
+    data = worse(3, 4, data=shifted(HEALTHY, REFERENCE, during(HEALTHY, 3), 10, "x1"))
+    assert nights.run(data, 4) == [("new", "critical")]
+    cli(f"ack {nights.first['incident']}")
+    assert nights.run(data, 20, "--fail-on-alert") == [("new", "warning"), ("closed", "critical")]
+
+
 def test_a_change_of_settings_keeps_an_open_incident_and_its_acknowledgement(nights, cli):
     nights.run(worse(3), 5)
     cli(f"ack monitor.toml {nights.first['incident']}")

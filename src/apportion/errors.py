@@ -18,6 +18,10 @@ class InvalidDataError(ApportionError, ValueError):
     """The data cannot be read, or does not mean what the arguments say."""
 
 
+class NoRowsError(InvalidDataError):
+    """The data, or the stretch of it that was asked for, is empty."""
+
+
 class NotFittedError(ApportionError):
     """The calculator needs reference data first."""
 

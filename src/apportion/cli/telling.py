@@ -36,6 +36,7 @@ def night_record(night: Night) -> dict[str, Any]:
     return {
         "run_id": night.run_id,
         "up_to": night.up_to,
+        "labels_up_to": night.labels_up_to,
         "incidents": [{"change": one.change} | _public(one.record) for one in night.changes],
         "kept": [dataclasses.asdict(one) for one in night.kept],
         "notices": night.notices,
@@ -59,7 +60,8 @@ def print_night(night: Night) -> None:
         display.say(f"And {len(night.changes) - _MOST_LINES:,} more, which `apportion incidents` lists.")
     unfitted = [name for name, result in night.results.items() if not result.calculator.fitted]
     if night.up_to and night.results and not night.changes:
-        display.say(f"No incidents up to {night.up_to}, in {plural(len(night.results), 'monitor')}.")
+        labels = f" The labels end in {night.labels_up_to}." * (night.labels_up_to not in (None, night.up_to))
+        display.say(f"No incidents up to {night.up_to}, in {plural(len(night.results), 'monitor')}.{labels}")
     if unfitted and all(one.change == ONGOING for one in night.changes):
         display.say(f"Without a reference, only your own thresholds judge {', '.join(unfitted)}.")
 

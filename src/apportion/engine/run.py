@@ -14,7 +14,7 @@ from apportion.database.session import Pipe, Relation, Session, connection_of
 from apportion.database.templates import render
 from apportion.engine.layout import Layout, Model
 from apportion.engine.rows import Rows
-from apportion.errors import InvalidDataError, UndefinedMetricError, require
+from apportion.errors import InvalidDataError, NoRowsError, UndefinedMetricError, require
 from apportion.source.columns import Column, Source
 from apportion.source.opening import Data, Opener, is_table_name, quote_table_name, refuse_folder_alike
 from apportion.source.table import Table, narrow
@@ -80,7 +80,7 @@ class Run:
             )
             ends = (("from", self.request.since), ("before", self.request.before))
             when = "".join(f" {word} {moment}" for word, moment in ends if moment)
-            raise InvalidDataError(f"The data has 0 rows{when}. {remedy}")
+            raise NoRowsError(f"The {'reference' if self.on_reference else 'data'} has 0 rows{when}. {remedy}")
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:

@@ -24,10 +24,10 @@ _NAMES = {
 _BROKEN = {
     DEAD: "the model {is_} dead: its {metric} {were} the same for every row{where}",
     EMPTY: "{column} {was} empty{where}",
-    STALE: "no new data: the newest row is {value:,.0f} hours old, where {expected:,.0f} are allowed",
-    UNMATCHED: "none of the newest {expected:,.0f} labels matches a prediction",
+    STALE: "no new data: the newest row {is_} {value:,.0f} hours old, where {expected:,.0f} are allowed",
+    UNMATCHED: "none of the newest {expected:,.0f} labels {matches} a prediction",
 }
-_TENSES = {False: ("is", "has been", "have been"), True: ("was", "was", "were")}
+_TENSES = {False: ("is", "has been", "have been", "matches"), True: ("was", "was", "were", "matched")}
 
 
 def segment_label(segment: str) -> str:
@@ -62,7 +62,7 @@ def summary(findings: pd.DataFrame) -> str:
     if lead.kind in _BROKEN:
         column = lead.column_name or "the model's output"
         facts = {"value": last["value"], "expected": last["expected"]}
-        facts |= dict(zip(("is_", "was", "were"), _TENSES[ended], strict=True))
+        facts |= dict(zip(("is_", "was", "were", "matches"), _TENSES[ended], strict=True))
         said = _BROKEN[lead.kind].format(metric=lead.metric, column=column, where=where, **facts)
     else:
         name = f"{series_name(lead)}{f' ({lead.metric})' * (lead.kind == DISTANCE)}{where}"
@@ -78,7 +78,7 @@ def summary(findings: pd.DataFrame) -> str:
             said = f"{name} {'rose' if value > expected else 'fell'} from {number(expected)} to {number(value)}"
     first, final = own["began"].iloc[0], own["chunk_key"].iloc[-1]
     when = f" since {first}" if not ended else f" in {first}" if first == final else f" between {first} and {final}"
-    said += when * (lead.kind not in (STALE, UNMATCHED))
+    said += ", until more came" * ended if lead.kind == STALE else when * (lead.kind != UNMATCHED)
 
     # What else a dead model or an empty column shows of itself is no news.
     same = (series["kind"] == DEAD) if lead.kind == DEAD else (series["column_name"] == (lead.column_name or None))

@@ -77,6 +77,10 @@ def _columns(choices: Choices, data: Survey, labelled: list[Survey]) -> None:
             setattr(choices, role, found)
             given.add(found)
             guessed.append(f"--{'y-score' if role == 'scores' else role.replace('_', '-')} {found}")
+    beside_key = [one.source.names for one in labelled if len(one.source.names) == 2 and choices.targets]
+    if not choices.y_true and beside_key and choices.identifier in beside_key[0]:
+        (choices.y_true,) = set(beside_key[0]) - {choices.identifier}
+        guessed.append(f"--y-true {choices.y_true}")
     if guessed:
         choices.reasons.append(f"Guessed from the columns' names and values: {', '.join(guessed)}.")
     require(

@@ -309,7 +309,7 @@ def read_config(path: Path) -> Config:
         fresh_within=_duration(table.get("fresh_within")),
         mutes=_mutes(table.get("mute"), monitors),
         notify=notify,
-        title=table.get("title", "Model report"),
+        title=table.get("title", path.resolve().parent.name if path.stem == "monitor" else path.stem),
         resources={
             "memory_limit": table.get("memory_limit"),
             "threads": table.get("threads"),

@@ -13,7 +13,7 @@ from apportion.database.progress import progress
 from apportion.database.session import Connection, using
 from apportion.database.templates import render
 from apportion.engine.run import Request, Run
-from apportion.errors import InvalidDataError, StorageError, UndefinedMetricWarning
+from apportion.errors import InvalidDataError, NoRowsError, StorageError, UndefinedMetricWarning
 from apportion.monitors.config import Monitor
 from apportion.monitors.labels import open_source, targets_of
 from apportion.monitors.store.delivery import now
@@ -21,9 +21,12 @@ from apportion.source.files import find_files
 from apportion.source.opening import is_table_name, quote_table_name
 from apportion.storage import load
 
+_SHARED = 8
+"""So many of a digest's characters are the same for all fits on one reference."""
 
-class AwaitingLabels(InvalidDataError):
-    """An estimator learns from the reference's labels, and they are all still to come."""
+
+class Waiting(InvalidDataError):
+    """What the monitor needs is still to come: data after its reference, or an estimator's labels."""
 
 
 @dataclass(frozen=True)
@@ -95,32 +98,40 @@ class Fitter:
                 return Request(monitor.reference, targets, key, own_labels_first=True)
         return monitor.reference and Request(monitor.reference)
 
-    def _fullest(self, stem: str, calculator: Calculator, request: Request) -> str:
+    def _extents(self, stem: str) -> list[tuple[int, ...]]:
+        names = (path.suffixes[-2][1:] for path in self.folder.glob(f"{stem}.*-*.apportion"))
+        return [tuple(map(int, name.split("-"))) for name in names]
+
+    def _fullest(self, name: str, digest: str, calculator: Calculator, request: Request) -> str:
         """A reference that late rows or labels can join is fitted anew as it grows, but not as its files expire."""
-        saved = [
-            tuple(map(int, path.suffixes[-2][1:].split("-"))) for path in self.folder.glob(f"{stem}.*-*.apportion")
-        ]
+        saved, under_any_settings = self._extents(f"{name}.{digest}"), self._extents(f"*.{digest[:_SHARED]}*")
         try:
             extent: tuple[int, ...] = _extent(calculator, request)
         except InvalidDataError as error:
-            if not saved:
+            if not (saved or (under_any_settings and isinstance(error, NoRowsError))):
                 raise InvalidDataError(f"In the reference: {error}") from error
-            extent = max(saved)
+            extent = (0, 0)
         if saved and min(new - old for new, old in zip(extent, max(saved), strict=True)) < 0:
             extent = max(saved)
+        if not saved and under_any_settings and extent[0] < 0.75 * max(under_any_settings)[0]:
+            raise InvalidDataError(
+                f"New settings need a new fit, and only {extent[0]:,} of the reference's {max(under_any_settings)[0]:,} "
+                "rows are left. Move `reference` to dates that the data still has, or undo the change."
+            )
         if calculator.is_estimator and not extent[1]:
-            raise AwaitingLabels("No row of its reference has a label yet.")
+            raise Waiting("No row of its reference has a label yet.")
         return f".{extent[0]}-{extent[1]}"
 
     def fit(self, monitor: Monitor) -> Fit:
         if (reference := str(monitor.reference)) not in self._fingerprints:
             self._fingerprints[reference] = self._fingerprint(monitor.reference)
         reference_digest = _digest(self._fingerprints[reference], monitor.reference_dates)
-        digest = _digest(monitor.kind.__name__, monitor.settings, reference_digest)
+        digest = _digest(reference_digest, monitor.data if monitor.reference_dates else None)[:_SHARED]
+        digest += _digest(monitor.kind.__name__, monitor.settings)[_SHARED:]
         calculator = monitor.calculator(self.connection)
         request = self._request(monitor, calculator)
         if request and (request.before or request.targets is not None):
-            digest += self._fullest(f"{monitor.name}.{digest}", calculator, request)
+            digest += self._fullest(monitor.name, digest, calculator, request)
         state = self.folder / f"{monitor.name}.{digest}.apportion"
         try:
             calculator = load(state, connection=self.connection)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from apportion.errors import unknown
 from apportion.incidents.findings import SERIES, find, joined
@@ -46,10 +47,18 @@ def _among(findings: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
     return pd.MultiIndex.from_frame(findings[_KEY]).isin(pd.MultiIndex.from_frame(others[_KEY]))
 
 
-def _fresh(config: Config, monitors: Mapping[str, Stored]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _judged_from(name: str, monitor: Stored, stored: pd.DataFrame) -> pd.Timestamp:
+    """A moved reference also judges the last finding of each open episode, since later chunks may have no labels."""
+    own = stored[~stored["withdrawn"] & (stored["monitor"] == name) & stored["fit_id"].notna()]
+    lasts = own[own["closed"].isna()].groupby(SERIES)["chunk_start"].max()
+    judged = own["chunk_start"][own["fit_id"] == monitor.fit_id]
+    return min([monitor.judged_from or pd.Timestamp.min.ceil("D"), *lasts, *judged])
+
+
+def _fresh(config: Config, monitors: Mapping[str, Stored], stored: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The findings of each monitor's latest fit, but for the chunks that were judged by an earlier reference."""
     found, courses = find({name: one.evidence for name, one in monitors.items()}, config.false_alarms, config.mutes)
-    starts = {name: one.judged_from or pd.Timestamp.min.ceil("D") for name, one in monitors.items()}
+    starts = {name: _judged_from(name, one, stored) for name, one in monitors.items()}
     found = found[found["chunk_start"] >= pd.to_datetime(found["monitor"].map(starts))]
     return found.assign(fit_id=found["monitor"].map({name: one.fit_id for name, one in monitors.items()})), courses
 
@@ -123,10 +132,17 @@ class Judgement:
     findings: pd.DataFrame
     changes: list[Change]
     up_to: str | None
+    labels_up_to: str | None
 
     def keep(self, store: Store) -> None:
         keep_incidents(store, self.records)
         keep_findings(store, self.findings)
+
+
+def _last_labelled(monitors: Mapping[str, Stored]) -> str | None:
+    labelled = (one.evidence.filter(pc.field("rows_labelled") > 0) for one in monitors.values())
+    chunks = [last_chunk(table) for table in labelled if len(table)]
+    return max(chunks, key=lambda chunk: chunk[1:])[0] if chunks else None
 
 
 def judge(store: Store, config: Config, vigil: Vigil, run_id: str) -> Judgement | None:
@@ -134,7 +150,7 @@ def judge(store: Store, config: Config, vigil: Vigil, run_id: str) -> Judgement 
     if not monitors:
         return None
     stored, known = stored_findings(store), {one["incident"]: one for one in stored_incidents(store)}
-    fresh, standing = _fresh(config, monitors)[0], vigil.continued(_standing(stored, monitors), monitors)
+    fresh, standing = _fresh(config, monitors, stored)[0], vigil.continued(_standing(stored, monitors), monitors)
     found = joined([standing[~_among(standing, fresh)], fresh], fresh)
     found = _with_known_ids(group(found), stored, known).assign(withdrawn=False)
     up_to = max((last_chunk(one.evidence) for one in monitors.values()), key=lambda chunk: chunk[1:])[0]
@@ -143,6 +159,9 @@ def judge(store: Store, config: Config, vigil: Vigil, run_id: str) -> Judgement 
     for record in records_of(found, but=_settled(found, known)):
         name = record["incident"]
         records[name], change = _updated(record, by_incident.get_group(name), known.get(name), run_id)
+        if change == NEW and record["severity"] != CRITICAL:  # What outlasts an acknowledged incident is known too.
+            for earlier in (one for one in records.values() if one["taken_in_by"] == name):
+                records[name] |= {field: earlier[field] for field in ("acknowledged_at", "note")}
         # A warning that a critical incident takes in needs no word of its own.
         is_news = change and not (record["taken_in_by"] and record["severity"] != CRITICAL)
         changes += [Change(str(change), records[name])] if is_news else []
@@ -155,13 +174,13 @@ def judge(store: Store, config: Config, vigil: Vigil, run_id: str) -> Judgement 
     findings = joined([found, stored[~_among(stored, found)].assign(withdrawn=True)], found)
     order = [one["incident"] for one in by_seriousness([change.record for change in changes])]
     changes.sort(key=lambda change: order.index(change.record["incident"]))
-    return Judgement(list((known | records).values()), findings, changes, up_to)
+    return Judgement(list((known | records).values()), findings, changes, up_to, _last_labelled(monitors))
 
 
 def read_incidents(store: Store, config: Config, with_courses: bool = False) -> Incidents:
     findings, courses = stored_findings(store), pd.DataFrame(columns=SERIES)
     if with_courses and (monitors := stored_monitors(store, [monitor.name for monitor in config.monitors])):
-        courses = _fresh(config, monitors)[1]
+        courses = _fresh(config, monitors, findings)[1]
     return Incidents(stored_incidents(store), findings, courses, text_segments(findings))
 
 

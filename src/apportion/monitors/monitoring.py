@@ -11,10 +11,10 @@ from apportion.calculators.base import Calculator
 from apportion.database.progress import progress
 from apportion.database.session import connect, using
 from apportion.engine.run import Request
-from apportion.errors import ApportionError, InvalidArgumentsError, InvalidDataError, StorageError, require
+from apportion.errors import ApportionError, InvalidArgumentsError, InvalidDataError, NoRowsError, StorageError, require
 from apportion.incidents.incidents import Incidents, find_incidents
 from apportion.monitors.config import Config, Monitor
-from apportion.monitors.fitting import AwaitingLabels, Fitter, quietly
+from apportion.monitors.fitting import Fitter, Waiting, quietly
 from apportion.monitors.labels import targets_of
 from apportion.monitors.store import forms
 from apportion.monitors.store.locks import GLANCE, LockedError, Patience, attach
@@ -80,13 +80,18 @@ class Monitoring:
             since = max(since or dates[1], dates[1])
         targets = targets_of(monitor, calculator)
         request = Request(monitor.data, targets, monitor.identifier_column_name, since, spans=storing)
-        with progress(f"Calculating {monitor.name}"), quietly():
-            return calculator.run(request, storing and monitor.include_instance_metrics)
+        try:
+            with progress(f"Calculating {monitor.name}"), quietly():
+                return calculator.run(request, storing and monitor.include_instance_metrics)
+        except NoRowsError:
+            if dates and since == dates[1]:
+                raise Waiting("No data follows its reference yet.") from None
+            raise
 
     def results(self, name: str | None = None) -> dict[str, Result]:
         found = {}
         for monitor in self.config.chosen(name):
-            with _naming(monitor), contextlib.suppress(*[AwaitingLabels] * (name is None)):
+            with _naming(monitor), contextlib.suppress(*[Waiting] * (name is None)):
                 fit = self.fit(monitor)
                 found[monitor.name], self._digests[monitor.name] = self.calculate(monitor, fit.calculator), fit.digest
         return found

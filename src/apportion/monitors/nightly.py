@@ -18,7 +18,7 @@ from apportion.engine.run import Run
 from apportion.errors import ApportionError, InvalidDataError, StorageError, require
 from apportion.incidents.evidence import evidence_of
 from apportion.monitors.config import Config, Monitor
-from apportion.monitors.fitting import AwaitingLabels, Fit
+from apportion.monitors.fitting import Fit, Waiting
 from apportion.monitors.guards import require_apart, require_inputs
 from apportion.monitors.labels import arrived, unmatched_labels
 from apportion.monitors.ledger import NEW, ONGOING, Change, judge
@@ -43,6 +43,7 @@ class Night:
     changes: list[Change] = field(default_factory=list)
     up_to: str | None = None
     """The newest chunk that has been judged."""
+    labels_up_to: str | None = None
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ def _delivery(monitoring: Monitoring, monitor: Monitor, night: Night, vigil: Vig
     try:
         _compute(monitoring, monitor, delivery, night, **options)
         _watch_labels(monitor, night.results[monitor.name].calculator, night, vigil.unmatched)
-    except AwaitingLabels as error:
+    except Waiting as error:
         night.notices.append(f"{monitor.name} waits: {error}")
         logged |= {"outcome": "waiting", "message": str(error)}
     except Exception as error:  # Whatever went wrong, the other monitors' results are still worth storing.
@@ -154,7 +155,7 @@ def _judge(store: Store, config: Config, night: Night, vigil: Vigil, names: set[
         return
     if judgement:
         judgement.keep(store)
-        night.up_to = judgement.up_to
+        night.up_to, night.labels_up_to = judgement.up_to, judgement.labels_up_to
         night.changes = [one for one in judgement.changes if one.change != ONGOING or names & {*one.record["monitors"]}]
         told = [one for one in night.changes if one.change != ONGOING and config.notify]
         told = [one for one in told if not (backfill and one.change == NEW and one.record["closed"])]

@@ -20,8 +20,8 @@ _HOUR = datetime.timedelta(hours=1)
 
 def last_chunk(evidence: pa.Table) -> tuple[str, pd.Timestamp, pd.Timestamp]:
     """Its key, start and end."""
-    index = pc.if_else(pc.equal(evidence["chunk_period"], "analysis"), evidence["chunk_index"], -1)
-    (chunk,) = chunks_of(evidence.slice(int(index.to_numpy().argmax()), 1)).itertuples()
+    order = [("chunk_period", "ascending"), ("chunk_index", "descending")]  # The analysis sorts before the reference.
+    (chunk,) = chunks_of(evidence.take(pc.select_k_unstable(evidence, 1, order))).itertuples()
     return chunk.key, chunk.start, chunk.end
 
 
