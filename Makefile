@@ -13,7 +13,7 @@ test: $(VENV)/.dev
 # `test` runs a slice of these. They take about half an hour; SEEDS=4 is a quicker look.
 trials: $(VENV)/.dev
 	$(BIN)/python tests/trials.py $(SEEDS)
-	$(BIN)/pytest -q -n auto tests/test_explain.py tests/test_histories.py -k "planted or lost or whole" --trials 20
+	$(BIN)/pytest -q -n auto tests/explain tests/monitors/test_histories.py -k "planted or lost or whole" --trials 20
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 from samples import EVERY, build, sample
 
-from apportion.storage import FORMAT_VERSION
+from apportion.calculators.archive import FORMAT_VERSION
 
 folder = Path(__file__).parent / "saved" / str(FORMAT_VERSION)
 folder.mkdir(parents=True)

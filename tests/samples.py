@@ -1,5 +1,6 @@
 """Seeded data, and a calculator for every entry of the catalogue."""
 
+import dataclasses
 import os
 import subprocess
 import sys
@@ -12,7 +13,10 @@ import pytest
 
 import apportion
 from apportion.metrics import catalogue
+from apportion.plan import planner
 
+CHOOSE_PLAN = planner.choose_plan
+SHARED = Path(__file__).parents[2] / "shared"
 CLASSES = ["a", "b", "c"]
 PAYOFFS = {2: [[1, -2], [-5, 4]], 3: [[1, 0, -1], [0, 2, 0.5], [-3, 0, 4]]}
 DAILY = {"timestamp_column_name": "ts", "chunk_period": "D"}
@@ -25,7 +29,7 @@ MULTICLASS = {
 }
 REGRESSION = {"problem_type": "regression", "y_true": "price", "y_pred": "guess"}
 OUTPUTS = {"problem_type": "regression", "y_true": ["price", "size"], "y_pred": ["guess", "size_guess"]}
-ESTIMABLE = [name for name in catalogue.CLASSIFICATION if name not in ("log_loss", "brier_score")]
+ESTIMABLE = [name for name in catalogue.CLASSIFICATION if catalogue.CLASSIFICATION[name].needs != "probabilities"]
 NUMBERS = ["x", "z"]
 FEATURES = ["x", "z", "colour"]
 
@@ -165,6 +169,15 @@ def with_nan(frame):
     return pa.table(
         {name: pa.array(frame[name].to_numpy()) if frame[name].dtype.kind == "f" else frame[name] for name in frame}
     )
+
+
+def plan_as_if(monkeypatch, then=lambda plan: plan, **facts):
+    """Plan as if the look at the data had found these facts, and pass each plan through `then`."""
+
+    def choose(spec, layout, task, profile):
+        return then(CHOOSE_PLAN(spec, layout, task, dataclasses.replace(profile, **facts)))
+
+    monkeypatch.setattr(planner, "choose_plan", choose)
 
 
 def needs(available, what):

@@ -1,6 +1,7 @@
 """The macros and exported SQL give the Python API's numbers, in DuckDB's own client."""
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
@@ -39,8 +40,7 @@ def test_aggregate_macros(case, weighted, folder):
     definitions = [
         one for one in (catalogue.CLASSIFICATION if case == "binary" else catalogue.REGRESSION).values() if one.macro
     ]
-    scored = ("roc_auc", "average_precision", "log_loss", "brier_score")
-    columns = {one.name: "y, s" if one.name in scored else "y, p" for one in definitions} if case == "binary" else {}
+    columns = {one.name: "y, p" if one.needs == "predictions" else "y, s" for one in definitions if one.needs}
     weight = ", sample_weight := w" * weighted
     calls = [f"{one.macro}({columns.get(one.name, 'price, guess')}{weight}) AS {one.name}" for one in definitions]
     (found,) = ask(folder, f"SELECT {', '.join(calls)} FROM 'data.parquet' GROUP BY ts::DATE ORDER BY ts::DATE")
@@ -48,6 +48,7 @@ def test_aggregate_macros(case, weighted, folder):
     assert_close(found.to_numpy().ravel(), long(expected)["value"])
 
 
+WITHOUT_MACRO = [name for name, metric in catalogue.CLASSIFICATION.items() if not metric.macro]
 TABLE_MACROS = {
     "binary": ("classification", "y_true := y, y_pred := p, y_score := s"),
     "regression": ("regression", "y_true := price, y_pred := guess"),
@@ -73,7 +74,7 @@ def test_table_macros(case, weighted, folder):
     )
     expected = (
         long(result)
-        .query("metric != 'business_value'")
+        .query("metric not in @WITHOUT_MACRO")
         .rename(columns={"chunk_start_date": "chunk", "group": "segment"})
     )
     assert list(chunks) == ["chunk", "segment", "metric", "value", "rows_used"]
@@ -119,6 +120,60 @@ def test_macros_read_any_two_labels_and_columns_named_like_their_own(connection)
         "FROM multiclass_metrics('data', y_true := kind, y_pred := said) WHERE metric = 'accuracy'"
     ).df()
     assert_close(without_scores["value"], connection.sql("SELECT accuracy_score(kind, said) FROM data").fetchall()[0])
+
+
+@pytest.mark.parametrize(
+    ("positives", "negatives", "gaps", "pos_label"),
+    [
+        (["yes", "Yes ", "YES\t"], ["no", " No"], ["NA", "", "n/a"], "yes"),
+        (["1", "1.0", "TRUE", " +1"], ["0", "0,00", "false"], ["NA", "null"], None),
+        (["fraud"], ["none", "None"], [""], "fraud"),
+    ],
+)
+def test_labels_are_read_alike_by_the_api_the_macros_and_exported_sql(
+    positives, negatives, gaps, pos_label, connection
+):
+    clean = sample(2)[["y", "p", "s"]].assign(y=lambda frame: frame["y"].mask(frame.index % 9 == 0))
+
+    def spelled(column, kinds):
+        options = (gaps if value != value else positives if value else negatives for value in clean[column])
+        return [words[at % min(kinds, len(words))] for at, words in enumerate(options)]
+
+    apportion.install_macros(connection)
+    connection.from_df(clean.assign(y=spelled("y", 1), p=spelled("p", 1))).create("data")
+    options = {"metrics": ["roc_auc", "f1", "accuracy"], "chunk_number": 1}
+    calculator = build("binary", **options, pos_label=pos_label, connection=connection)
+    exported = calculator.to_sql("data")
+    connection.execute("DROP TABLE data")
+    connection.from_df(clean.assign(y=spelled("y", 4), p=spelled("p", 4))).create("data")
+    expected, more = (
+        long(build("binary", **options).calculate(clean))["value"],
+        f", pos_label := '{pos_label}'" * bool(pos_label),
+    )
+    table = connection.sql(f"FROM classification_metrics('data', y, p, y_score := s{more})").df().set_index("metric")
+    aggregates = f"SELECT roc_auc_score(y, s{more}), f1_score(y, p{more}), accuracy_score(y, p) FROM data"
+    assert_close(long(calculator.calculate("data"))["value"], expected)
+    assert_close(connection.sql(exported).df()["value"], expected)
+    assert_close(table["value"][options["metrics"]], expected)
+    assert_close(connection.sql(aggregates).fetchall()[0], expected)
+
+
+@pytest.mark.parametrize("names", [["1", "2.0", "3", "NA"], ["cat", "dog", "NA", ""]])
+def test_classes_are_read_alike_by_the_api_and_the_macros(names, connection):
+    picks = np.random.default_rng(0).integers(0, [[4], [3]], (2, 300))
+    connection.from_df(pd.DataFrame(np.array(names)[picks].T, columns=["kind", "said"])).create("data")
+    apportion.install_macros(connection)
+    calculator = build(
+        "multiclass", metrics=["accuracy", "f1"], y_pred_proba=None, chunk_number=1, connection=connection
+    )
+    expected = long(calculator.calculate("data"))["value"]
+    assert_close(
+        connection.sql("FROM multiclass_metrics('data', kind, said)")
+        .df()
+        .set_index("metric")["value"][["accuracy", "f1"]],
+        expected,
+    )
+    assert_close(connection.sql("SELECT accuracy_score(kind, said) FROM data").fetchall()[0], expected[:1])
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,10 @@
 from apportion.arrays import explained_variance_per_output, mean_squared_error_per_output, r2_per_output, r2_score
 from apportion.baseline.thresholds import ConstantThreshold, StandardDeviationThreshold, Threshold
 from apportion.calculators.cbpe import CBPE
+from apportion.calculators.chunkers import CountBasedChunker, DefaultChunker, PeriodBasedChunker, SizeBasedChunker
 from apportion.calculators.distributions import CategoricalDistributionCalculator, ContinuousDistributionCalculator
 from apportion.calculators.dle import DLE
+from apportion.calculators.loading import load
 from apportion.calculators.multivariate import DataReconstructionDriftCalculator, DomainClassifierCalculator
 from apportion.calculators.performance import PerformanceCalculator
 from apportion.calculators.quality import MissingValuesCalculator, NumericalRangeCalculator, UnseenValuesCalculator
@@ -16,7 +18,6 @@ from apportion.calculators.statistics import (
     SummaryStatsSumCalculator,
 )
 from apportion.calculators.univariate import UnivariateDriftCalculator
-from apportion.chunks import CountBasedChunker, DefaultChunker, PeriodBasedChunker, SizeBasedChunker
 from apportion.database.session import connect
 from apportion.errors import (
     ApportionError,
@@ -33,7 +34,6 @@ from apportion.metrics.custom import Metric
 from apportion.report.writing import write_report
 from apportion.results.rankers import AlertCountRanker, CorrelationRanker
 from apportion.results.result import Result
-from apportion.storage import load
 
 __all__ = [
     "CBPE",

@@ -1,7 +1,6 @@
 """Regression metrics of arrays, through the same formulas and SQL as the calculators."""
 
 import numbers
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +8,14 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from apportion.database.session import Session
-from apportion.engine.layout import Layout
-from apportion.engine.reduction import Reduction
+from apportion.engine.reduction import Reduction, precisely
 from apportion.engine.rows import Rows
 from apportion.errors import InvalidDataError, UndefinedMetricError, require
 from apportion.metrics.catalogue import REGRESSION
 from apportion.metrics.regression import Multioutput, check_multioutput, regression_components, with_options
 from apportion.metrics.sums import any_imprecise
+from apportion.plan.layout import Layout
+from apportion.plan.plan import Plan
 
 
 def _numbers(values: ArrayLike, name: str) -> np.ndarray:
@@ -66,17 +66,16 @@ def _evaluate(metric: str, table: pa.Table, multioutput: Multioutput = "raw_valu
     components = regression_components(definition, names, check_multioutput(multioutput, len(names), [definition]))
     if table.num_rows < 2 and options.get("zero_division") == "raise":
         raise UndefinedMetricError(f"{metric} is undefined for fewer than two samples.")
-    session = Session()
-    rows = Rows(session, (), session.register(table), weighted="w" in table.column_names).add("whole", {"chunk": "0"})
-    plan = Reduction(rows, Layout({}, components), components, table.num_rows)
-    while True:
-        values = ", ".join(f"value_{index}" for index in range(len(components)))
-        imprecise, *found = session.one(
-            rows.select(f"SELECT {any_imprecise(plan.formulas)}, {values} FROM chunks", plan.steps())
-        )
-        if not imprecise:
-            return np.array(found, dtype=float)
-        plan = replace(plan, centred=True)
+
+    def attempt(rows: Rows) -> tuple[None, pa.Table]:
+        reduction = Reduction(rows, Layout({}, components))
+        values = f"SELECT {any_imprecise(reduction.formulas)} AS imprecise, COLUMNS('^value_') FROM chunks"
+        return None, session.small_arrow(reduction.reduced(rows).select(values))
+
+    session, weighted = Session(), "w" in table.column_names
+    rows = Rows(session, Plan(quick_variance=True), (), session.register(table), weighted=weighted)
+    _, *values = precisely(rows.add("whole", {"chunk": "0"}), attempt)[1].to_pylist()[0].values()
+    return np.array(values, dtype=float)
 
 
 def r2_per_output(

@@ -18,6 +18,14 @@ class InvalidDataError(ApportionError, ValueError):
     """The data cannot be read, or does not mean what the arguments say."""
 
 
+class NotExportableError(InvalidArgumentsError):
+    """What was asked for has no form in SQL, or no rows' contributions."""
+
+
+class QueryError(InvalidDataError):
+    """DuckDB stopped a query."""
+
+
 class NoRowsError(InvalidDataError):
     """The data, or the stretch of it that was asked for, is empty."""
 

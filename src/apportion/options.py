@@ -9,10 +9,9 @@ from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
 
+import duckdb
 import numpy as np
 
-from apportion.baseline.thresholds import Threshold
-from apportion.database.session import Connection
 from apportion.errors import InvalidArgumentsError
 
 _WORDS: dict[Any, str] = {
@@ -21,8 +20,7 @@ _WORDS: dict[Any, str] = {
     float: "a number",
     bool: "True or False",
     types.NoneType: "None",
-    Connection: "a DuckDB connection",
-    Threshold: "a ConstantThreshold or a StandardDeviationThreshold",
+    duckdb.DuckDBPyConnection: "a DuckDB connection",
 }
 annotations: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
@@ -41,7 +39,9 @@ def _describe(kind: Any) -> str:
         return f"a list (each {_describe(parts[0])})"
     if origin is Mapping:
         return "a dict" if parts[1] is Any else f"a dict (each value {_describe(parts[1])})"
-    return " or ".join(map(_describe, parts)) if parts else _WORDS.get(kind) or f"a {kind.__name__}"
+    if parts:
+        return " or ".join(map(_describe, parts))
+    return _WORDS.get(kind) or getattr(kind, "described_as", f"a {kind.__name__}")
 
 
 def _fits(value: object, kind: Any) -> bool:
@@ -67,7 +67,7 @@ def checked(option: str, value: Any, kind: Any) -> Any:
         found = (tuple if isinstance(found, tuple) else list)(map(_plain, found))
     if not _fits(found, kind):
         raise InvalidArgumentsError(f"{option} must be {_describe(kind)}, not {value!r:.200}.")
-    return found
+    return dict(found) if type(found) is dict else found  # The caller may go on changing theirs.
 
 
 def check_options(owner: Any) -> None:

@@ -1,4 +1,4 @@
-"""Stage 5: puts thresholds, sampling errors, alerts and notes beside the measured values."""
+"""Puts thresholds, sampling errors, alerts and notes beside the measured values."""
 
 import unicodedata
 import warnings
@@ -11,10 +11,16 @@ import pyarrow as pa
 from apportion.baseline.learning import LEARNED
 from apportion.baseline.thresholds import ConstantThreshold, StandardDeviationThreshold, Threshold
 from apportion.database.templates import list_literal, literal, render
-from apportion.engine.layout import Layout
-from apportion.engine.rows import Rows
+from apportion.engine.measuring import Measurement
 from apportion.errors import UndefinedMetricWarning, listing
 from apportion.metrics.components import Component
+
+_NUMBERS = ("lowest", "highest", "widening", *(name for name, kind in LEARNED.items() if kind == pa.float64()))
+_UNKNOWN = (
+    dict.fromkeys(_NUMBERS, "CAST(NULL AS DOUBLE)")
+    | dict.fromkeys(("may_be_infinite", "is_distance", "is_new", "too_few_chunks"), "false")
+    | {"column_name": "CAST(NULL AS VARCHAR)", "had_empty_periods": "CAST(NULL AS BOOLEAN)"}
+)
 
 
 def _declared(component: Component) -> dict[str, Any]:
@@ -25,8 +31,8 @@ def _declared(component: Component) -> dict[str, Any]:
         "lowest": lowest,
         "highest": highest,
         "is_total": component.definition.is_total,
-        "error_power": 0.5 if component.definition.is_total else -0.5,
-        "may_be_infinite": component.may_be_infinite or None,
+        "error_power": component.definition.error_power,
+        "may_be_infinite": component.may_be_infinite,
         # Means and sums are exact, and may sit far from 0; other values carry the rounding of a long sum.
         "noise": 1e-13 if lowest is None and highest is None else 1e-10,
     }
@@ -59,9 +65,8 @@ def _by_component(records: Sequence[dict[str, Any]]) -> dict[str, str]:
 
 
 def judge(
-    rows: Rows,
+    measurement: Measurement,
     measured: str,
-    layout: Layout,
     baseline: pa.Table | None,
     threshold_of: Callable[[Component], Threshold | None],
     *,
@@ -69,11 +74,12 @@ def judge(
     shown: dict[str, str] | None = None,
 ) -> str:
     """The SELECT of the long table. With `shown`, the users' names of the segments, it has the public columns only."""
+    rows, layout = measurement.rows, measurement.job.layout
     components, joined = layout.components, None
-    facts = _by_component([_declared(component) for component in components])
+    facts = _UNKNOWN | _by_component([_declared(component) for component in components])
     if baseline is None:
         facts |= _by_component([_constant_limits(threshold_of(component)) for component in components])
-        facts["typical_coverage"] = render("baseline.own_coverage")
+        facts["typical_coverage"] = render("baseline/learning.own_coverage")
     elif rows.segments:
         joined = rows.lookup(baseline)
         facts |= {name: f"baseline.{name}" for name in LEARNED} | {"is_new": "baseline.metric IS NULL"}
@@ -83,15 +89,11 @@ def judge(
         facts |= _by_component([learned.get((one.metric, one.column), {"is_new": True}) for one in components])
     if baseline is not None:
         facts |= _by_component([_rescaling(component, threshold_of(component)) for component in components])
-    if not layout.counts_empty_periods:
-        facts.pop("had_empty_periods", None)
-    carried = [name for name in ("degrees", "histogram") if layout.findings and name in layout.findings.columns]
-    carried += layout.carried
-    if layout.watches_outputs:
-        carried += ["score_variety"] * bool(layout.score) + ["prediction_variety"] * layout.predicts_classes
+    carried = [name for name in ("degrees", "histogram") if layout.own_steps and name in layout.own_steps.columns]
+    carried += rows.stamps if measurement.job.request.spans else ()
+    carried += [name for name in measurement.reduction.facts if name != "weightless"]
     context = {"facts": facts, "baseline": joined, "period": period, "shown": shown, "carried": carried}
-    is_estimate = any(component.realized for component in components)
-    return render("judge", rows=rows, measured=measured, is_estimate=is_estimate, **context)
+    return render("baseline/judging", rows=rows, measured=measured, **context)
 
 
 def _warn_of_lookalikes(table: pa.Table, stacklevel: int) -> None:

@@ -11,12 +11,14 @@ import pyarrow as pa
 
 from apportion.baseline.thresholds import Limits, StandardDeviationThreshold, Threshold
 from apportion.database.templates import render
-from apportion.engine.layout import Layout, Model
-from apportion.engine.reduction import Reduction, rank_rows, ranked_metrics
+from apportion.engine.ranking import rank_rows
+from apportion.engine.reduction import Reduction
 from apportion.engine.rows import Rows
 from apportion.metrics.components import Component
-from apportion.metrics.shapes import Ranked
+from apportion.metrics.ranked import Ranked
+from apportion.metrics.shapes import Definition
 from apportion.metrics.sums import Formula, Sums
+from apportion.plan.layout import Layout, Model
 
 LEARNED = {
     **dict.fromkeys(("lower", "upper", "centre", "unit_error", "typical_rows", "typical_coverage"), pa.float64()),
@@ -39,11 +41,6 @@ class Fitted:
     reference: pa.Table
 
 
-def pool(rows: Rows) -> Rows:
-    """All rows as one chunk."""
-    return replace(rows.then("steps.pooled", "pooled"), one_chunk=True, groups=rows.groups if rows.segments else 1)
-
-
 def _batches(numbered: list[tuple[int, Component]]) -> Iterator[tuple[bool, dict[int, Component]]]:
     """The ranked components, and the others a hundred at a time: planning takes the square of their number."""
     for ranked in (False, True):
@@ -62,12 +59,12 @@ def _kurtosis(component: Component, formula: Formula, sums: Sums) -> str:
     return f"{fourth} * any_value({formula.rows_used}) / nullif(pow({second}, 2), 0)"
 
 
-def unit_errors(rows: Rows, layout: Layout, row_count: int) -> Errors:
+def unit_errors(rows: Rows, layout: Layout, chunks: int) -> Errors:
     """By segment and component, the sampling error of one row and the kurtosis of the rows' effects.
 
     An estimate takes its realized metric's.
     """
-    realized = [replace(component, formula=component.realized or component.formula) for component in layout.components]
+    realized = [replace(one, formula=one.realized or one.formula, realized=None) for one in layout.components]
     numbered = [
         (number, component)
         for number, component in enumerate(realized)
@@ -75,16 +72,15 @@ def unit_errors(rows: Rows, layout: Layout, row_count: int) -> Errors:
     ]
     errors: Errors = {}
     for ranked, chosen in _batches(numbered):
-        pooled, components = pool(rows), list(chosen.values())
+        pooled, part = rows.pool(chunks), replace(layout, components=list(chosen.values()))
         if ranked:
-            asked = Sums()
-            components[0].compile(asked)
-            ranking, metrics = next(iter(asked.rankings)), ranked_metrics(components)
-            pooled = rank_rows(pooled, ranking, metrics, influence=True, few_scores=layout.few_scores)
-        plan = Reduction(pooled, layout, components, row_count, pooled=True)
-        tails = [_kurtosis(*pair, plan.sums) for pair in zip(components, plan.formulas, strict=True)]
-        query = render("baseline.unit_errors", rows=pooled, plan=plan, ranked=ranked, tails=tails)
-        for segment, *found in rows.session.fetch(pooled.select(query, *([] if ranked else [plan.steps()]))):
+            part.components[0].compile(asked := Sums())
+            pooled = rank_rows(pooled, asked.rankings[0], part.ranked, influence=True)
+        reduction = Reduction(pooled, part, pooled=True)
+        tails = [_kurtosis(*pair, reduction.sums) for pair in zip(part.components, reduction.formulas, strict=True)]
+        context = {"formulas": reduction.formulas, "tails": tails, "ranked": ranked, "cells": reduction.sums.grouped}
+        query = (pooled if ranked else reduction.reduced(pooled)).query("baseline/learning.unit_errors", **context)
+        for segment, *found in rows.session.fetch(query):
             errors |= {(segment, number): (unit, tail) for number, unit, tail in zip(chosen, *found, strict=True)}
     return errors
 
@@ -97,12 +93,12 @@ def _clip(limit: float | None, component: Component) -> float | None:
 
 
 def _from_sampling_error(
-    threshold: StandardDeviationThreshold, values: np.ndarray, unit: float | None, rows: float, is_total: bool
+    threshold: StandardDeviationThreshold, values: np.ndarray, unit: float | None, rows: float, metric: Definition
 ) -> Limits:
     """A count of rows has no sampling error, though it does vary."""
-    if unit is None or not np.isfinite(unit) or (is_total and not unit and values.any()):
+    if unit is None or not np.isfinite(unit) or (metric.is_total and not unit and values.any()):
         return None, None
-    return threshold.around(values, unit * rows ** (0.5 if is_total else -0.5))
+    return threshold.around(values, unit * rows**metric.error_power)
 
 
 def learn_baseline(
@@ -113,7 +109,9 @@ def learn_baseline(
     threshold_of: Callable[[Component], Threshold | None],
 ) -> pa.Table:
     field = "realized" if any(component.realized for component in components) else "value"
-    series = rows.session.fetch(render("baseline.series", measured=rows.session.register(measured), field=field))
+    series = rows.session.fetch(
+        render("baseline/learning.series", measured=rows.session.register(measured), field=field)
+    )
     records = []
     for segment, number, listed, own_unit, typical_rows, coverage, had_empty_periods in series:
         component, values = components[number], np.array(listed or [], dtype=float)
@@ -121,8 +119,8 @@ def learn_baseline(
         limits = threshold.thresholds(values) if threshold else (None, None)
         too_few = None
         if isinstance(threshold, StandardDeviationThreshold) and 0 < len(values) < _FEWEST_CHUNKS:
-            too_few, is_total = True, component.definition.is_total
-            limits = _from_sampling_error(threshold, values, own_unit or unit, typical_rows or 1, is_total)
+            too_few = True
+            limits = _from_sampling_error(threshold, values, own_unit or unit, typical_rows or 1, component.definition)
         centre = values.mean() if len(values) else None
         learned = (centre, unit, typical_rows, coverage, had_empty_periods, too_few, kurtosis)
         records.append((segment, component.metric, component.column, *(_clip(x, component) for x in limits), *learned))

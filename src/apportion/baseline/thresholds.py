@@ -15,6 +15,8 @@ Limits = tuple[float | None, float | None]
 class Threshold:
     """The base of thresholds. A subclass turns one metric's reference chunk values into (lower, upper)."""
 
+    described_as = "a ConstantThreshold or a StandardDeviationThreshold"
+
     def thresholds(self, data: np.ndarray) -> Limits:
         raise NotImplementedError
 

@@ -5,7 +5,7 @@ import dataclasses
 import os
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,24 +14,34 @@ import pyarrow as pa
 from apportion.arguments import Names, as_names
 from apportion.baseline.judging import judge, warn_of_undefined
 from apportion.baseline.learning import Fitted, learn_baseline, unit_errors
-from apportion.baseline.thresholds import StandardDeviationThreshold, Threshold
-from apportion.chunks import Chunker, PeriodBasedChunker, choose_chunker
+from apportion.baseline.thresholds import Threshold
+from apportion.calculators import archive
+from apportion.calculators.chunkers import Chunker, choose_chunker
 from apportion.database.session import Connection
-from apportion.engine.layout import ColumnFacts, Layout, Model
-from apportion.engine.measuring import Measurement, measure, prepare
+from apportion.engine.job import Job
+from apportion.engine.measuring import Measurement, as_one_query, measure
 from apportion.engine.rows import Rows
-from apportion.engine.run import Request, Run
-from apportion.errors import InvalidArgumentsError, NotFittedError, choose, require, unknown
+from apportion.errors import InvalidArgumentsError, NotExportableError, NotFittedError, choose, unknown
 from apportion.metrics.components import Component, select_components
 from apportion.options import annotations, check_options, checked
-from apportion.results.instances import Instances
-from apportion.results.names import segment_columns
+from apportion.plan.layout import Model
+from apportion.plan.spec import CALCULATE, EXPORT, FIT
+from apportion.recipe import Reading, Recipe
 from apportion.results.result import Result
 from apportion.source.opening import Data
 from apportion.source.options import ReadOptions
+from apportion.source.overwriting import is_saved_calculator, require_replaceable
+from apportion.source.request import Request
+from apportion.tables.instances import Instances
+from apportion.tables.names import segment_columns
 
-_MANY_COLUMNS = 40
 _PER_CALL_OPTIONS = ("timestamp_format", "encoding", "delimiter", "decimal_separator")
+
+
+def _frozen(option: str) -> InvalidArgumentsError:
+    return InvalidArgumentsError(
+        f"A calculator's options cannot change. Make another: dataclasses.replace(calculator, {option}=...)."
+    )
 
 
 class Thresholds(ChainMap[str, Threshold]):
@@ -39,11 +49,15 @@ class Thresholds(ChainMap[str, Threshold]):
 
     @classmethod
     def of(cls, given: Mapping[str, Threshold] | None, defaults: dict[str, Threshold]) -> Self:
-        return cls(dict(given.maps[0] if isinstance(given, Thresholds) else given or {}), defaults)
+        own = dict(given.maps[0] if isinstance(given, Thresholds) else given or {})
+        return cls(own, defaults)
+
+    def __setitem__(self, name: str, threshold: Threshold) -> None:
+        raise _frozen("thresholds")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Calculator:
+class Calculator(Recipe):
     """Options that every calculator takes. A subclass names its columns and lays out its components."""
 
     timestamp_column_name: str | None = None
@@ -60,7 +74,8 @@ class Calculator:
     connection: Connection | None = None
 
     needs_reference: ClassVar[bool] = False
-    is_estimator: ClassVar[bool] = False
+    learns_unfitted: ClassVar[bool] = False
+    """Without a reference, it learns its model from the data itself."""
     why_no_contributions: ClassVar[str | None] = None
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
@@ -71,14 +86,19 @@ class Calculator:
 
     def __post_init__(self) -> None:
         check_options(self)
-        self.fitted: Fitted | None = None
-        self.reference: Request | None = None
-        self.chunks = choose_chunker(self.chunk_size, self.chunk_number, self.chunk_period, self.chunker)
-        self.timestamp_column = self.timestamp_column_name or self.chunks.timestamp_column_name
-        self.segments = as_names(self.segment_by, "segment_by")
-        self.read_options = ReadOptions(self.timezone, *(getattr(self, name) for name in _PER_CALL_OPTIONS))
-        if isinstance(self.chunks, PeriodBasedChunker):
-            require(self.timestamp_column, "Period chunks need timestamp_column_name.")
+        chunker = choose_chunker(self.chunk_size, self.chunk_number, self.chunk_period, self.chunker)
+        reading = ReadOptions(self.timezone, *(getattr(self, name) for name in _PER_CALL_OPTIONS))
+        spec = replace(
+            chunker.spec(self.timestamp_column_name), segments=tuple(as_names(self.segment_by, "segment_by"))
+        )
+        self.check()
+        inputs, labels = tuple(self.columns_read()), tuple(self.target_columns())
+        self.spec = replace(spec, inputs=inputs, labels=labels, weight=self.weight_column, reading=reading)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "spec" in vars(self) and name in self.__dataclass_fields__:
+            raise _frozen(name)
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         options = self.given_options()
@@ -90,53 +110,20 @@ class Calculator:
         options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return {name: one.maps[0] or None if isinstance(one, Thresholds) else one for name, one in options.items()}
 
-    def _features_that_are(self, categorical: bool) -> list[str]:
-        kinds = self.fitted.model.get("categorical", ()) if self.fitted else ()
-        return [name for name, kind in zip(self.feature_columns, kinds, strict=False) if kind == categorical]
+    # What a subclass says, besides its recipe.
 
-    @property
-    def continuous_column_names(self) -> list[str]:
-        """Known after `fit`, where the calculator tells kinds of columns apart."""
-        return self._features_that_are(categorical=False)
-
-    @property
-    def categorical_column_names(self) -> list[str]:
-        return self._features_that_are(categorical=True)
-
-    @property
-    def reference_sources(self) -> list[Data]:
-        """What `fit` read, if it did so in this process."""
-        return [self.reference.data, self.reference.targets] if self.reference else []
-
-    # What a subclass says.
+    def check(self) -> None:
+        """Hold the options to each other, before they are frozen."""
 
     @property
     def weight_column(self) -> str | None:
         return None
-
-    @property
-    def feature_columns(self) -> list[str]:
-        return []
 
     def columns_read(self) -> list[str]:
         raise NotImplementedError
 
     def target_columns(self) -> list[str]:
         return []
-
-    def lay_out(self, run: Run) -> Layout:
-        raise NotImplementedError
-
-    def numbers_rows(self, run: Run) -> bool:
-        """Whether `learn` or `score` needs each row's position."""
-        return False
-
-    def learn(self, run: Run, rows: Rows, layout: Layout) -> Model:
-        return {}
-
-    def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
-        """Add the columns that come from the fitted model."""
-        return rows
 
     def restore(self, model: Model) -> Model:
         """Rebuild the entries of a loaded model that are not plain data. Their names start with an underscore."""
@@ -145,13 +132,6 @@ class Calculator:
     def complete(self, table: pa.Table) -> pa.Table:
         """Finish what SQL cannot of the long table."""
         return table
-
-    def threshold_of(self, component: Component) -> Threshold | None:
-        return StandardDeviationThreshold()
-
-    def column_facts(self, model: Model) -> ColumnFacts:
-        """What the model knows that helps to tell an incident from chance, by segment (None is any) and column."""
-        return {}
 
     # The lifecycle.
 
@@ -162,31 +142,28 @@ class Calculator:
         return self.fit_request(_request(reference_data, targets, identifier_column_name, reading))
 
     def fit_request(self, request: Request) -> Self:
-        with Run(self, request, fitting=True) as run:
-            layout = run.layout()
-            rows = run.rows(layout)
-            # Learning may ask a question of each column, and each query would plan them all.
-            wide = len(layout.columns) > _MANY_COLUMNS
-            rows = rows.keep() if rows.costly or wide or run.is_one_row_group else rows
-            run.model |= self.learn(run, rows, layout)
-            learned = [self._learn_baseline(run, rows, layout, batch) for batch in layout.batches or [layout]]
+        with self.reading(request := replace(request, is_reference=True), FIT) as reading:
+            job = reading.job(reading.layout())
+            rows = job.rows()
+            rows = rows.keep() if rows.costly or job.plan.copy_rows else rows
+            job = replace(job, model=job.model | self.learn(job, rows))
+            learned = [self._learn_baseline(*batch) for batch in _batches(job, rows)]
         baselines, tables = zip(*learned, strict=True)
         reference = self._joined(tables)
-        self.fitted = Fitted(run.source.types_read, run.model, pa.concat_tables(baselines), reference)
+        self.fitted = Fitted(job.source.types_read, job.model, pa.concat_tables(baselines), reference)
         self.reference = request
         warn_of_undefined(reference, stacklevel=4)
         return self
 
-    def _learn_baseline(self, run: Run, rows: Rows, whole: Layout, layout: Layout) -> tuple[pa.Table, pa.Table]:
+    def _learn_baseline(self, job: Job, rows: Rows) -> tuple[pa.Table, pa.Table]:
         """One batch's thresholds and sampling errors, and its long table."""
-        if others := [name for name in whole.columns if name not in layout.columns]:
-            rows = rows.add("batch", {}, without=others)
-        scored = self.score(run, rows, layout)
-        _, measured = measure(Measurement(run, scored, layout))
+        layout, scored = job.layout, self.score(job, rows)
+        measurement, measured = measure(job, scored)
         estimated = any(component.realized for component in layout.components)
-        errors = unit_errors(rows if estimated else scored, layout, run.row_count)
+        errors = unit_errors(rows if estimated else scored, layout, len(measured["chunk"].unique()))
         baseline = learn_baseline(rows, measured, layout.components, errors, self.threshold_of)
-        judged = judge(rows, rows.session.register(measured), layout, baseline, self.threshold_of, period="reference")
+        table = rows.session.register(measured)
+        judged = judge(replace(measurement, rows=rows), table, baseline, self.threshold_of, period="reference")
         return baseline, rows.session.small_arrow(judged)
 
     def _joined(self, tables: Sequence[pa.Table]) -> pa.Table:
@@ -197,8 +174,9 @@ class Calculator:
         return self.complete(table.drop_columns(["place", "component"]).take(order))
 
     def _judge(self, measurement: Measurement, shown: dict[str, str] | None = None) -> str:
-        rows, baseline = measurement.rows, self.fitted.baseline if self.fitted else None
-        return judge(rows, "measured", measurement.layout, baseline, self.threshold_of, period="analysis", shown=shown)
+        baseline = self.fitted.baseline if self.fitted else None
+        judged = judge(measurement, "measured", baseline, self.threshold_of, period="analysis", shown=shown)
+        return measurement.select(judged)
 
     def _selection(self, asked: bool | Names | None) -> list[str] | None:
         """The names whose contributions are wanted; None is all. Nothing is read before this passes."""
@@ -207,7 +185,7 @@ class Calculator:
             None if asked and not isinstance(asked, Sequence) else as_names(asked or None, "include_instance_metrics")
         )
         if names != [] and self.why_no_contributions:
-            raise InvalidArgumentsError(
+            raise NotExportableError(
                 f"{type(self).__name__} has no contributions: {self.why_no_contributions}. "
                 "Leave out include_instance_metrics."
             )
@@ -215,28 +193,21 @@ class Calculator:
             raise NotFittedError(f"{type(self).__name__} compares with a reference. Call fit(reference_data) first.")
         return names
 
-    def _measurement(self, run: Run, layout: Layout, names: list[str] | None) -> tuple[Measurement, list[Component]]:
+    def _job(self, reading: Reading, names: list[str] | None) -> tuple[Job, list[Component]]:
+        layout = reading.layout()
         selected = select_components(layout.components, names, "name in include_instance_metrics")
-        more, numbered = {}, bool(selected)
-        if identifier := run.request.identifier:
-            run.source.raw(identifier)
-            if selected:
-                more["id"] = run.source.natural(identifier, verbatim=True).sql
-                if run.request.targets is None and not run.portable:
-                    # Rising identifiers give the source order themselves, and numbering rows takes a single thread.
-                    numbered = not run.source.require_unique(identifier) or run.source.is_reordered
-        rows = self.score(run, run.rows(layout, numbered=numbered, by_row=bool(selected), more=more), layout)
-        return prepare(run, rows, layout, selected), selected
+        job = reading.job(layout, by_row=bool(selected))
+        if self.learns_unfitted and not self.fitted and reading.purpose != EXPORT:
+            job = replace(job, model=self.learn(job, job.rows()))
+        return job, selected
 
     def run(self, request: Request, include_instance_metrics: bool | Names | None = False) -> Result:
         names = self._selection(include_instance_metrics)
-        frozen = copy.copy(self)  # A later fit must not reach into this result.
-        with Run(frozen, request) as run:
-            layout, tables = run.layout(), []
-            for batch in layout.batches or [layout]:  # A calculator with contributions has no batches.
-                measurement, selected = frozen._measurement(run, batch, names)
-                judged = frozen._judge(measurement)
-                measurement, table = measure(measurement, judged, keep_rows=bool(selected))
+        frozen, tables = copy.copy(self), []  # A later fit must not reach into this result.
+        with frozen.reading(request, CALCULATE) as reading:
+            job, selected = frozen._job(reading, names)
+            for batch, rows in _batches(job, job.rows()):  # A calculator with contributions has only one.
+                measurement, table = measure(batch, frozen.score(batch, rows), selected, frozen._judge)
                 tables.append(table)
         analysis = self._joined(tables)
         warn_of_undefined(analysis, stacklevel=4)
@@ -244,7 +215,7 @@ class Calculator:
         if selected:
             measurement.let_go()
             instances = Instances(measurement, selected, all_defined=not analysis["value"].null_count)
-        return Result.of(frozen, request, layout.components, analysis, instances, run.session)
+        return Result.of(frozen, job, analysis, instances)
 
     def calculate(
         self,
@@ -273,18 +244,29 @@ class Calculator:
     ) -> str:
         """One SELECT that needs no Python: the long table of `source`, or with contributions its instance table."""
         names = self._selection(include_instance_metrics)
-        with Run(self, _request(source, targets, identifier_column_name, reading), portable=True) as run:
-            measurement, selected = self._measurement(run, run.layout(), names)
+        with self.reading(_request(source, targets, identifier_column_name, reading), EXPORT) as opened:
+            job, selected = self._job(opened, names)
+            measurement = as_one_query(job, self.score(job, job.rows()), selected)
             if selected:
                 return Instances(measurement, selected).select()
-            shown = dict(zip(measurement.rows.segment_names, segment_columns(self.segments), strict=True))
-            return measurement.select(self._judge(measurement, shown))
+            shown = dict(zip(measurement.rows.segment_names, segment_columns(self.spec.segments), strict=True))
+            return self._judge(measurement, shown)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings and the fitted state to a file that `apportion.load` opens."""
-        from apportion.storage import save
+        require_replaceable(path, self.reference_sources, is_saved_calculator)
+        kind = next(kind for kind in type(self).__mro__ if kind.__module__.startswith(f"{__package__}."))
+        archive.write(path, kind.__name__, self.given_options(), self.fitted)
 
-        save(self, path)
+
+def _batches(job: Job, rows: Rows) -> list[tuple[Job, Rows]]:
+    if not job.plan.column_batches:
+        return [(job, rows)]
+    others = ([name for name in job.layout.columns if name not in batch.columns] for batch in job.layout.batches)
+    return [
+        (replace(job, layout=batch), rows.add("batch", {}, without=names))
+        for batch, names in zip(job.layout.batches, others, strict=True)
+    ]
 
 
 def _request(data: Data, targets: Data, identifier: str | None, reading: Mapping[str, Any]) -> Request:

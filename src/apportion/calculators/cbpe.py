@@ -5,16 +5,18 @@ from typing import Any
 
 from apportion.calculators.classifiers import BINARY, MULTICLASS, ClassifierOptions
 from apportion.calculators.supervised import Estimator, Metrics
-from apportion.engine.layout import Layout, Model
+from apportion.engine.job import Job
 from apportion.engine.rows import Rows
-from apportion.engine.run import Run
 from apportion.errors import choose, require
 from apportion.metrics.catalogue import CLASSIFICATION
-from apportion.metrics.classification import CELLS, needs_probabilities
+from apportion.metrics.classification import CELLS
 from apportion.metrics.custom import Metric
+from apportion.metrics.shapes import PROBABILITIES
 from apportion.models import calibration
+from apportion.plan.layout import PYTHON, Layout, Model
+from apportion.source.columns import Source
 
-_ESTIMABLE = {name: metric for name, metric in CLASSIFICATION.items() if not needs_probabilities([metric])}
+_ESTIMABLE = {name: metric for name, metric in CLASSIFICATION.items() if metric.needs != PROBABILITIES}
 
 
 @dataclass(eq=False, repr=False)
@@ -27,8 +29,8 @@ class CBPE(Estimator, ClassifierOptions):
     calibration: str = "isotonic"
     calibrator: Any = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
+        super().check()
         choose("problem_type for CBPE", self.problem_type, (BINARY, MULTICLASS))
         choose("calibration", self.calibration, ("isotonic",))
         self.choose_metrics(self.metrics, _ESTIMABLE, "metric for CBPE")
@@ -53,33 +55,31 @@ class CBPE(Estimator, ClassifierOptions):
     def target_columns(self) -> list[str]:
         return [self.y_true]
 
-    def lay_out(self, run: Run) -> Layout:
-        return self.classifier_layout(run)
-
-    def numbers_rows(self, run: Run) -> bool:
-        return run.fitting
+    def lay_out(self, source: Source, model: Model) -> Layout:
+        layout = self.classifier_layout(source, model)
+        return replace(layout, numbered=not model, scoring=[PYTHON] * (self.calibrator is not None))
 
     def _class_numbers(self, model: Model) -> range:
         return range(1, 2) if self.binary else range(len(model["classes"]))
 
-    def learn(self, run: Run, rows: Rows, layout: Layout) -> Model:
-        classes = self._class_numbers(run.model)
+    def learn(self, job: Job, rows: Rows) -> Model:
+        classes = self._class_numbers(job.model)
         if self.calibrator is None:
-            return {"calibration": calibration.fit_isotonic(rows, classes, run.row_count)}
+            return {"calibration": calibration.fit_isotonic(rows, classes)}
         sample = {"sample": calibration.labelled_sample(rows, [f"score_{k}" for k in classes], calibration.TEST_ROWS)}
-        return sample | self.restore(run.model | sample)
+        return sample | self.restore(job.model | sample)
 
     def restore(self, model: Model) -> Model:
         if self.calibrator is None:
             return {}
         return calibration.fit_own(self.calibrator, model, self._class_numbers(model))
 
-    def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
-        classes = self._class_numbers(run.model)
+    def score(self, job: Job, rows: Rows) -> Rows:
+        classes = self._class_numbers(job.model)
         if self.calibrator is None:
-            rows = calibration.apply_isotonic(rows, classes, run.model["calibration"])
+            rows = calibration.apply_isotonic(rows, classes, job.model["calibration"])
         else:
-            rows = calibration.apply_own(rows, classes, run.model["_calibrators"])
-        rows = rows.then("calibration.truths", "estimated", classes=classes)
+            rows = calibration.apply_own(rows, classes, job.model["_calibrators"])
+        rows = rows.then("models/calibration.truths", "estimated", classes=classes)
         # One class's truth needs every class calibrated, which is too much to repeat for each.
         return rows if self.binary else replace(rows, costly=True)

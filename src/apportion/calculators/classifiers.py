@@ -9,20 +9,15 @@ import numpy as np
 from apportion import limits
 from apportion.calculators.supervised import Supervised
 from apportion.database.templates import literal, render
-from apportion.engine.layout import Layout
-from apportion.engine.reduction import ranked_metrics
-from apportion.engine.run import Run
 from apportion.errors import InvalidArgumentsError, choose, listing, require
-from apportion.metrics.catalogue import CLASSIFICATION
-from apportion.metrics.classification import CELLS, Classifier, needs_probabilities, needs_scores, uses_cells
-from apportion.metrics.custom import Metric
-from apportion.metrics.shapes import Definition
+from apportion.metrics.classification import Classifier, needing
+from apportion.metrics.shapes import PREDICTIONS, PROBABILITIES, SCORES, Payoff
+from apportion.plan.layout import Layout, Model
+from apportion.source.columns import Source
 from apportion.source.labels import Label, Labels, plain, position_of, sort_labels
 
 BINARY, MULTICLASS, REGRESSION = "classification_binary", "classification_multiclass", "regression"
 Scores = str | Mapping[Any, str]
-# Counting equal scores first pays on large data, where under this share of the first rows' scores are distinct.
-_FEW_SCORES, _MANY_ROWS = 0.15, 200_000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -57,11 +52,9 @@ class ClassifierOptions(Supervised):
             require(self.decision_threshold is None, "decision_threshold is for binary problems. Give y_pred.")
             limits.enforce("classes", len(scores or ()))
 
-        built_in = [metric for metric in self.chosen if isinstance(metric, Definition)]
-        custom = [metric for metric in self.chosen if isinstance(metric, Metric)]
-        counting = [metric.name for metric in built_in if uses_cells(metric)]
-        counting += [metric.name for metric in custom if {name.lower() for name in metric.names} & set(CELLS)]
-        ranking = [metric.name for metric in built_in if needs_scores(metric)]
+        counting = needing(PREDICTIONS, self.chosen)
+        ranking = needing(SCORES, self.chosen) + needing(PROBABILITIES, self.chosen)
+        self.has_payoffs = any(isinstance(metric, Payoff) for metric in self.chosen)
         self.uses_predictions = bool(counting)
         self.uses_scores = estimated or bool(ranking) or (bool(counting) and self.decision_threshold is not None)
         require(scores or not self.uses_scores, f"y_pred_proba is needed for {listing(ranking or counting)}.")
@@ -69,7 +62,7 @@ class ClassifierOptions(Supervised):
             self.y_pred or self.decision_threshold is not None or not counting,
             f"y_pred is needed for {listing(counting)}." + " Or derive it with decision_threshold." * self.binary,
         )
-        if CLASSIFICATION["business_value"] in built_in:
+        if self.has_payoffs:
             require(self.business_value_matrix is not None, "business_value needs business_value_matrix.")
             if self.binary and not isinstance(self.business_value_matrix, Mapping):
                 _payoffs(self.business_value_matrix, [0, 1])
@@ -95,67 +88,65 @@ class ClassifierOptions(Supervised):
         labels.require_known(classes := list(self._score_columns()))
         return classes
 
-    def _scores(self, run: Run, probabilities: bool) -> list[str]:
+    def _scores(self, source: Source, probabilities: bool) -> list[str]:
         names = self._score_columns().values()
         if not probabilities:
-            read = run.source.sort_key if self.decision_threshold is None else run.source.number
+            read = source.sort_key if self.decision_threshold is None else source.number
             return [read(name) for name in names]
         remedy = "Probabilities are needed here: turn logits into probabilities first."
         return [
-            run.source.bounded(name, 0, 1, f"Column {name!r} has a score outside [0, 1]", remedy, needed=False)
+            source.bounded(name, 0, 1, f"Column {name!r} has a score outside [0, 1]", remedy, needed=False)
             for name in names
         ]
 
-    def classifier_layout(self, run: Run) -> Layout:
-        source = run.source
-        definitions, columns = self.definitions(run, classifier=True)
-        has_truth = not self.estimated or run.fitting or source.has(self.y_true)
-        named = {"y": self.y_true if has_truth else None, "p": self.y_pred if self.uses_predictions else None}
-        scores = self._scores(run, self.estimated or needs_probabilities(definitions)) if self.uses_scores else []
-        # Once all of a row's scores are known to be there, each class can be ranked without reading the others.
-        finite = render("values.scored", scores=scores) if len(scores) > 1 and not self.estimated else "false"
-        names, signed = [name for name in named.values() if name], self.binary and self.pos_label is None
-        labels = (signed and Labels.of_zeros_and_ones(source, names)) or Labels.count(source, names, finite)
-        classes = self._classes(labels, run.model.get("classes", []))
-        countable = not columns and not needs_probabilities(definitions)
-        for alias, name in named.items():
-            columns[alias] = labels.class_number(name, classes, signed=signed) if name else "CAST(NULL AS SMALLINT)"
+    def _thresholded(self, source: Source) -> str:
+        # A 32-bit score of 0.7 is a little under the 64-bit 0.7, and is still meant to reach it.
+        precision = np.float32 if source.raw(str(self.y_pred_proba)).type == "FLOAT" else float
+        return f"CAST(score_1 >= {literal(float(precision(self.decision_threshold or 0)))} AS SMALLINT)"
 
-        has_payoffs = CLASSIFICATION["business_value"] in definitions
+    def classifier_layout(self, source: Source, model: Model) -> Layout:
+        definitions, columns = self.definitions(source, classifier=True)
+        has_truth = not (self.estimated and model) or source.has(self.y_true)
+        named = {"y": self.y_true if has_truth else None, "p": self.y_pred if self.uses_predictions else None}
+        probabilistic = bool(needing(PROBABILITIES, definitions))
+        scores = self._scores(source, self.estimated or probabilistic) if self.uses_scores else []
+        names, signed = [name for name in named.values() if name], self.binary and self.pos_label is None
+        labels = (signed and Labels.of_zeros_and_ones(source, names)) or Labels.count(source, names)
+        classes, closed = self._classes(labels, model.get("classes", [])), self.binary or bool(self.y_pred_proba)
+        cell_keys = ["y"] + ["p"] * self.uses_predictions + ["scored"] * self.uses_scores
+        countable, derived = not columns and not probabilistic, {}
+        for alias, name in named.items():
+            number = name and labels.class_number(name, classes, signed=signed, closed=closed)
+            columns[alias] = number or "CAST(NULL AS SMALLINT)"
+
         classifier = Classifier(
             classes,
             self.binary,
             estimated=self.estimated,
-            labels_complete=has_truth and labels.is_complete(self.y_true),
             normalize_confusion_matrix=self.normalize_confusion_matrix,
-            payoffs=_payoffs(self.business_value_matrix, classes) if has_payoffs else (),
+            payoffs=_payoffs(self.business_value_matrix, classes) if self.has_payoffs else (),
             value_per_prediction=self.normalize_business_value is not None,
         )
-        layout = Layout(columns, classifier.components(definitions), {"classes": classes}, labelled="y")
-        self.check_threshold_names(layout.components)
-        layout.cell_keys = ["y"] + ["p"] * self.uses_predictions + ["scored"] * self.uses_scores if countable else None
-        if not has_truth:
-            layout.components = [component.without_realized() for component in layout.components]
-        if self.uses_scores:
+        components = classifier.components(definitions)
+        self.check_threshold_names(components)
+        if scores:
             columns |= dict(zip(classifier.ranking.scores, scores, strict=True))
-            layout.derived["scored"] = render(
-                "values.scored", scores=[] if labels.all_hold else classifier.ranking.scores
-            )
-            if self.decision_threshold is not None:
-                del columns["p"]
-                # A 32-bit score of 0.7 is a little under the 64-bit 0.7, and is still meant to reach it.
-                precision = np.float32 if source.raw(str(self.y_pred_proba)).type == "FLOAT" else float
-                layout.derived["p"] = (
-                    f"CAST(score_1 >= {literal(float(precision(self.decision_threshold)))} AS SMALLINT)"
-                )
-            layout.ranking = classifier.ranking
-            layout.cell_means = list(classifier.ranking.truths) if self.estimated else []
-            if self.binary and countable and run.row_count > _MANY_ROWS:
-                layout.few_scores = source.inspect("distinct_share", column=scores[0])[0][0] < _FEW_SCORES
-            if layout.few_scores and classifier.labels_complete and ranked_metrics(layout.components) == definitions:
-                # A ranking is linear in the label, so one cell serves both. A count would no longer be whole.
-                layout.cell_keys, layout.cell_means = ["scored"], list(dict.fromkeys([*layout.cell_means, "y"]))
-        return layout
+            derived["scored"] = render("values.scored", scores=classifier.ranking.scores)
+        if self.uses_predictions and self.decision_threshold is not None:
+            del columns["p"]
+            derived["p"] = self._thresholded(source)
+        return Layout(
+            columns,
+            components if has_truth else [component.without_realized() for component in components],
+            {"classes": classes},
+            derived,
+            cell_keys=cell_keys if countable else None,
+            ranking=classifier.ranking if scores else None,
+            labelled="y",
+            labels_complete=has_truth and labels.is_complete(self.y_true),
+            score=classifier.ranking.scores[0] if scores else None,
+            prediction="p" if self.uses_predictions else None,
+        )
 
 
 def _payoffs(matrix: Any, classes: Sequence[Label]) -> list[list[float]]:

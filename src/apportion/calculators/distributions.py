@@ -1,19 +1,19 @@
 """What each column's values look like in each chunk."""
 
-import functools
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
 from apportion.calculators.monitor import ColumnMonitor
 from apportion.database.templates import render
-from apportion.engine.layout import Findings, Layout, Model
+from apportion.engine.job import Job
 from apportion.engine.rows import Rows
-from apportion.engine.run import Run
 from apportion.errors import require
 from apportion.metrics.catalogue import COLUMN
 from apportion.metrics.components import Component, column_components
 from apportion.models.features import matrix
+from apportion.plan.layout import Layout, Model, OwnSteps
+from apportion.source.columns import Source
 
 _QUARTILES = [COLUMN[name] for name in ("lower_quartile", "median", "upper_quartile")]
 _GRID_SAMPLE = 50_000
@@ -31,22 +31,20 @@ class ContinuousDistributionCalculator(_Distribution):
     _: KW_ONLY
     points_per_joy_plot: int = 50
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    learns_unfitted = True
+
+    def check(self) -> None:
+        super().check()
         require(self.points_per_joy_plot >= 1, "points_per_joy_plot, the number of bins, must be at least 1.")
 
-    def numbers_rows(self, run: Run) -> bool:
-        return "grids" not in run.model
+    def lay_out(self, source: Source, model: Model) -> Layout:
+        columns = {f"x_{index}": source.number(name) for index, name in enumerate(self.columns)}
+        own = None if source.portable else OwnSteps(self._histograms, ("histogram",))
+        return Layout(
+            columns, column_components(_QUARTILES, self.columns), own_steps=own, numbered="grids" not in model
+        )
 
-    def lay_out(self, run: Run) -> Layout:
-        columns = {f"x_{index}": run.source.number(name) for index, name in enumerate(self.columns)}
-        findings = None if run.portable else Findings(functools.partial(self._histograms, run.model), ("histogram",))
-        return Layout(columns, column_components(_QUARTILES, self.columns), findings=findings)
-
-    def learn(self, run: Run, rows: Rows, layout: Layout) -> Model:
-        return self._grids(rows)
-
-    def _grids(self, rows: Rows) -> Model:
+    def learn(self, job: Job, rows: Rows) -> Model:
         """The start and width of each column's bins. Outliers do not stretch them, and whole numbers stay whole."""
         names = [f"x_{index}" for index in range(len(self.columns))]
         grids = []
@@ -58,21 +56,25 @@ class ContinuousDistributionCalculator(_Distribution):
             grids.append([float(low - 0.5), float(np.ceil(width))] if whole else [float(low), float(width)])
         return {"grids": grids}
 
-    def _histograms(self, model: Model, rows: Rows) -> str:
-        grids = (model if "grids" in model else self._grids(rows))["grids"]
+    def _histograms(self, rows: Rows, model: Model) -> str:
+        grids = model["grids"]
         return render(
-            "distributions.continuous", rows=rows, grids=grids, bins=self.points_per_joy_plot, stride=len(_QUARTILES)
+            "calculators/distributions.continuous",
+            rows=rows,
+            grids=grids,
+            bins=self.points_per_joy_plot,
+            stride=len(_QUARTILES),
         )
 
 
 class CategoricalDistributionCalculator(_Distribution):
     """Each column's number of categories, and their counts and shares: see `Result.to_distribution_df`."""
 
-    def lay_out(self, run: Run) -> Layout:
-        columns = {f"x_{index}": run.source.natural(name).text for index, name in enumerate(self.columns)}
+    def lay_out(self, source: Source, model: Model) -> Layout:
+        columns = {f"x_{index}": source.natural(name).text for index, name in enumerate(self.columns)}
         components = [Component(COLUMN["distinct_values"], "distinct_values", name, name) for name in self.columns]
 
-        def steps(rows: Rows) -> str:
-            return render("distributions.categorical", rows=rows, count=len(self.columns))
+        def steps(rows: Rows, model: Model) -> str:
+            return render("calculators/distributions.categorical", rows=rows, count=len(self.columns))
 
-        return Layout(columns, components, findings=Findings(steps, ("value", "rows_used", "cause", "histogram")))
+        return Layout(columns, components, own_steps=OwnSteps(steps, ("value", "rows_used", "cause", "histogram")))

@@ -12,9 +12,8 @@ from apportion.calculators.supervised import Estimator
 from apportion.database.progress import progress
 from apportion.database.session import Batches
 from apportion.database.templates import render
-from apportion.engine.layout import Layout, Model
+from apportion.engine.job import Job
 from apportion.engine.rows import Rows
-from apportion.engine.run import Run
 from apportion.errors import InvalidDataError, StorageError, require
 from apportion.metrics.catalogue import REGRESSION
 from apportion.metrics.components import Component
@@ -32,6 +31,8 @@ from apportion.models.features import (
 )
 from apportion.models.forest import Forest, vouched_trees
 from apportion.models.repeating import PROBE_ROWS, probed
+from apportion.plan.layout import CATEGORIES, Layout, Model
+from apportion.source.columns import Source
 
 _ESTIMABLE = {name: metric for name, metric in REGRESSION.items() if isinstance(metric, Additive)}
 _OUTPUT = output_inputs("y_0", "y_hat_0")
@@ -50,8 +51,8 @@ class DLE(Estimator, boosting.ModelOptions):
     metrics: Names | None = None
     treat_as_categorical: Names | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
+        super().check()
         names = as_names(list(_ESTIMABLE) if self.metrics is None else self.metrics, "metrics of DLE")
         self.choose_metrics(names, _ESTIMABLE, "metric for DLE")
         self.check_model("predict")
@@ -73,30 +74,29 @@ class DLE(Estimator, boosting.ModelOptions):
     def target_columns(self) -> list[str]:
         return [self.y_true]
 
-    def numbers_rows(self, run: Run) -> bool:
-        return run.fitting
-
-    def lay_out(self, run: Run) -> Layout:
-        columns, facts = read_features(run, self.features, self.categorical)
-        has_truth = run.fitting or run.source.has(self.y_true)
-        columns["y_0"] = run.source.number(self.y_true) if has_truth else "CAST(NULL AS DOUBLE)"
-        columns["y_hat_0"] = run.source.number(self.y_pred)
+    def lay_out(self, source: Source, model: Model) -> Layout:
+        columns, facts = read_features(source, model, self.features, self.categorical)
+        has_truth = not model or source.has(self.y_true)
+        columns["y_0"] = source.number(self.y_true) if has_truth else "CAST(NULL AS DOUBLE)"
+        columns["y_hat_0"] = source.number(self.y_pred)
         components = []
         for metric in self._estimated:
             loss = self._losses[metric.numerator]
             estimate = Component.of(replace(metric, numerator=loss), Inputs({}, loss))
             components.append(replace(estimate, realized=functools.partial(metric.formula, _OUTPUT)))
         self.check_threshold_names(components)
-        return Layout(columns, components, facts, labelled="y_0")
+        return Layout(
+            columns, components, facts, labelled="y_0", score="y_hat_0", numbered=not model, scoring=[CATEGORIES]
+        )
 
-    def learn(self, run: Run, rows: Rows, layout: Layout) -> Model:
-        model = learn_codes(rows, run.model["categorical"])
+    def learn(self, job: Job, rows: Rows) -> Model:
+        model = learn_codes(rows, job.model["categorical"])
         labelled = with_codes(rows, model["levels"]).only("labelled", where=f"isfinite({_OUTPUT.witness})")
         columns = [f"{render('values.finite', value=name)} AS {name}" for name in self._inputs]
         columns += [f"{_OUTPUT.bind(formula)} AS {name}" for formula, name in self._losses.items()]
         sample = labelled.sample(min(_TRAINING_ROWS, _TRAINING_VALUES // len(columns)), columns + ["w"] * rows.weighted)
-        fitted = self._fit_losses(sample, run.model)
-        if self._is_exportable(run.model):
+        fitted = self._fit_losses(sample, job.model)
+        if self._is_exportable(job.model):
             code_counts = [None if levels is None else len(levels) + 1 for levels in [*model["levels"], None]]
             if trees := vouched_trees(fitted, code_counts, matrix(sample[:PROBE_ROWS], self._inputs)):
                 return model | {"trees": trees, "_predict": Forest(trees).predict}
@@ -153,11 +153,11 @@ class DLE(Estimator, boosting.ModelOptions):
             )
         return {"_predict": Forest(model["trees"]).predict}
 
-    def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
-        threads = run.session.setting("threads") if "trees" in run.model else 1
+    def score(self, job: Job, rows: Rows) -> Rows:
+        threads = rows.session.setting("threads") if "trees" in job.model else 1
 
         def predict(batches: Batches) -> Batches:
-            with progress("Estimating losses", run.row_count) as advance, ThreadPoolExecutor(threads) as pool:
+            with progress("Estimating losses", rows.size) as advance, ThreadPoolExecutor(threads) as pool:
                 for batch in batches:
                     features = matrix(batch, self._inputs)
                     missing = np.isnan(features[:, -1])
@@ -165,12 +165,12 @@ class DLE(Estimator, boosting.ModelOptions):
                     losses = np.full((len(features), len(self._losses)), np.nan)
                     if usable.any():
                         parts = np.array_split(features[usable], min(threads, usable.sum()))
-                        losses[usable] = np.maximum(np.concatenate(list(pool.map(run.model["_predict"], parts))), 0)
+                        losses[usable] = np.maximum(np.concatenate(list(pool.map(job.model["_predict"], parts))), 0)
                     for name, values in zip(self._losses.values(), losses.T, strict=True):
                         batch = batch.append_column(name, pa.array(values, mask=missing))
                     yield batch
                     advance(len(batch))
 
-        rows = inputs_as_in_reference(run, rows, layout, self.features, lambda at: run.model["levels"][at])
-        scored = with_codes(rows, run.model["levels"]).through_python("DLE", predict, list(self._losses.values()))
+        rows = inputs_as_in_reference(job, rows, self.features, lambda at: job.model["levels"][at])
+        scored = with_codes(rows, job.model["levels"]).through_python("DLE", predict, list(self._losses.values()))
         return scored.add("scored", {}, without=self._inputs[:-1]) if self.features else scored

@@ -16,8 +16,8 @@ class Monitor(Calculator):
 
     default_threshold: ClassVar[Threshold | None] = StandardDeviationThreshold()
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
+        super().check()
         self.columns: list[str] = []
         self.threshold = self.threshold or self.default_threshold
 
@@ -43,6 +43,6 @@ class Monitor(Calculator):
 class ColumnMonitor(Monitor):
     column_names: Names
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
+        super().check()
         self.watch(self.column_names, "column_names")

@@ -5,13 +5,13 @@ from dataclasses import KW_ONLY, dataclass
 from apportion.arguments import Names
 from apportion.calculators.classifiers import BINARY, MULTICLASS, REGRESSION, ClassifierOptions
 from apportion.calculators.supervised import Metrics
-from apportion.engine.layout import Layout
-from apportion.engine.run import Run
 from apportion.errors import choose, require
 from apportion.metrics import catalogue
 from apportion.metrics.custom import Metric
 from apportion.metrics.regression import Multioutput, check_multioutput, regression_components, with_options
 from apportion.options import checked
+from apportion.plan.layout import Layout, Model
+from apportion.source.columns import Source
 
 
 @dataclass(eq=False, repr=False)
@@ -25,8 +25,8 @@ class PerformanceCalculator(ClassifierOptions):
     force_finite: bool = True
     zero_division: str | float = "nan"
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
+        super().check()
         choose("problem_type", self.problem_type, (BINARY, MULTICLASS, REGRESSION))
         self.regression = self.problem_type == REGRESSION
         known = catalogue.REGRESSION if self.regression else catalogue.CLASSIFICATION
@@ -63,15 +63,16 @@ class PerformanceCalculator(ClassifierOptions):
     def target_columns(self) -> list[str]:
         return self.truths if self.regression else [self.y_true]
 
-    def lay_out(self, run: Run) -> Layout:
+    def lay_out(self, source: Source, model: Model) -> Layout:
         if not self.regression:
-            return self.classifier_layout(run)
-        definitions, columns = self.definitions(run, classifier=False)
+            return self.classifier_layout(source, model)
+        definitions, columns = self.definitions(source, classifier=False)
         for index, (truth, prediction) in enumerate(zip(self.truths, self.predictions, strict=True)):
-            columns |= {f"y_{index}": run.source.number(truth), f"y_hat_{index}": run.source.number(prediction)}
+            columns |= {f"y_{index}": source.number(truth), f"y_hat_{index}": source.number(prediction)}
         outputs = None if isinstance(self.y_true, str) else self.truths
         components = [
             c for definition in definitions for c in regression_components(definition, outputs, self.multioutput)
         ]
         self.check_threshold_names(components)
-        return Layout(columns, components, labelled=" + ".join(f"y_{index}" for index in range(len(self.truths))))
+        labelled = " + ".join(f"y_{index}" for index in range(len(self.truths)))
+        return Layout(columns, components, labelled=labelled, score="y_hat_0")

@@ -8,27 +8,29 @@ from dataclasses import dataclass
 from apportion.baseline.thresholds import StandardDeviationThreshold, Threshold
 from apportion.calculators.base import Calculator, Thresholds
 from apportion.database.templates import render
-from apportion.engine.run import Run
-from apportion.errors import ApportionError, choose, require
+from apportion.errors import ApportionError, require
+from apportion.metrics.catalogue import find
 from apportion.metrics.classification import CELLS
 from apportion.metrics.components import Component, select_components
-from apportion.metrics.custom import Metric, widest
+from apportion.metrics.custom import Metric
 from apportion.metrics.shapes import Definition
-from apportion.source.columns import Column
+from apportion.source.columns import Column, Source
 
 Metrics = str | Metric | Sequence[str | Metric]
 
 
-def _casts(run: Run, metric: Metric, read: Mapping[str, Column], classifier: bool) -> dict[str, str]:
+def _casts(source: Source, metric: Metric, read: Mapping[str, Column], classifier: bool) -> dict[str, str]:
     """The widest types that the metric's expressions take. A function such as round(x, digits) wants a narrow one."""
     stored = {name: column.type for name, column in read.items()} | dict.fromkeys(CELLS * classifier, "DOUBLE")
 
     def bind(casts: dict[str, str]) -> None:
-        run.session.fetch(render("inspect.try_expressions", types=stored | casts, expressions=metric.expressions))
+        source.session.fetch(
+            render("source/inspect.try_expressions", types=stored | casts, expressions=metric.expressions)
+        )
 
     casts: dict[str, str] = {}
     for name, column in read.items():
-        wide = widest(column)
+        wide = column.widest
         for kind in [wide, "BIGINT"] if wide == "HUGEINT" else [wide] * (wide != column.type):
             with contextlib.suppress(ApportionError):
                 bind(casts | {name: kind})
@@ -46,10 +48,7 @@ class Supervised(Calculator):
     def choose_metrics(self, metrics: Metrics, catalogue: Mapping[str, Definition], kind: str) -> None:
         listed = list(dict.fromkeys([metrics] if isinstance(metrics, str | Metric) else metrics))
         require(listed, f"metrics is empty. Choose from: {', '.join(catalogue)}.")
-        for metric in listed:
-            if not isinstance(metric, Metric):
-                choose(kind, metric, catalogue)
-        self.chosen = [metric if isinstance(metric, Metric) else catalogue[metric] for metric in listed]
+        self.chosen = [one if isinstance(one, Metric) else find(one, catalogue, kind) for one in listed]
         name, count = Counter(metric.name.lower() for metric in self.chosen).most_common(1)[0]
         require(count == 1, f"Two metrics are called {name!r}. Rename yours.")
         names = [*catalogue, *(metric.name for metric in self.chosen)]
@@ -64,7 +63,7 @@ class Supervised(Calculator):
         custom = (metric for metric in self.chosen if isinstance(metric, Metric))
         return list(dict.fromkeys(name for metric in custom for name in metric.columns(classifier)))
 
-    def definitions(self, run: Run, classifier: bool) -> tuple[list[Definition], dict[str, str]]:
+    def definitions(self, source: Source, classifier: bool) -> tuple[list[Definition], dict[str, str]]:
         """The metrics, and the columns that the user's own ones read. Each of those is tried on no rows first."""
         aliases = {name: f"custom_{index}" for index, name in enumerate(self.custom_columns(classifier))}
         columns: dict[str, str] = {}
@@ -74,8 +73,8 @@ class Supervised(Calculator):
                 definitions.append(metric)
                 continue
             try:
-                read = {name: run.source.natural(name) for name in metric.columns(classifier)}
-                casts = _casts(run, metric, read, classifier)
+                read = {name: source.natural(name) for name in metric.columns(classifier)}
+                casts = _casts(source, metric, read, classifier)
             except ApportionError as error:
                 raise metric.invalid(error) from None
             columns |= {aliases[name]: column.sql for name, column in read.items()}

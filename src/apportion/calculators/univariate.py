@@ -14,19 +14,20 @@ from apportion.baseline.thresholds import StandardDeviationThreshold, Threshold
 from apportion.calculators.base import Thresholds
 from apportion.calculators.monitor import ColumnMonitor
 from apportion.database.templates import BRANCHES, render
-from apportion.engine.layout import ColumnFacts, Findings, Layout, Model
-from apportion.engine.pieces import Grid
+from apportion.engine.grid import Grid
+from apportion.engine.job import Job
 from apportion.engine.rows import Rows
-from apportion.engine.run import Run
 from apportion.engine.scopes import learn_scopes, scoped
-from apportion.errors import choose, require
+from apportion.errors import NotExportableError, choose, require
 from apportion.metrics.catalogue import UNIVARIATE
 from apportion.metrics.components import Component
 from apportion.models.bins import end_values, filled_bins, has_far_values, spread_and_kurtosis, without_ends
 from apportion.models.features import inputs_as_in_reference, read_features
 from apportion.options import checked
+from apportion.plan.layout import Layout, Model, OwnSteps
+from apportion.recipe import ColumnFacts
+from apportion.source.columns import Source
 
-_ROWS_A_BIN = 10  # With fewer, sorting the rows costs less than listing the bins on a grid.
 _ORDERED = ("kolmogorov_smirnov", "wasserstein")
 _CONTINUOUS = (*_ORDERED, "jensen_shannon", "hellinger", "psi")
 _CATEGORICAL = ("chi2", "l_infinity", "jensen_shannon", "hellinger", "psi")
@@ -55,8 +56,8 @@ class UnivariateDriftCalculator(ColumnMonitor):
     why_no_contributions = "a distance compares whole distributions, so a row's influence would need leave-one-out work"
     default_threshold = StandardDeviationThreshold(std_lower_multiplier=None)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
+        super().check()
         self.categorical = as_subset(self.treat_as_categorical, "treat_as_categorical", self.columns)
         self.numerical = as_subset(self.treat_as_numerical, "treat_as_numerical", self.columns)
         both = set(self.categorical) & set(self.numerical)
@@ -84,44 +85,44 @@ class UnivariateDriftCalculator(ColumnMonitor):
             return None
         return (self.thresholds or {}).get(component.metric) or super().threshold_of(component)
 
-    def lay_out(self, run: Run) -> Layout:
-        columns, facts = read_features(run, self.columns, self.categorical, self.numerical)
+    def lay_out(self, source: Source, model: Model) -> Layout:
+        columns, facts = read_features(source, model, self.columns, self.categorical, self.numerical)
         kinds = facts["categorical"]
-        require(
-            not (run.portable and any(kinds) and "chi2" in self.methods[True]),
-            "chi2 needs Python at run time for its p-value, so it cannot be exported as SQL. Leave it out.",
-        )
+        if source.portable and any(kinds) and "chi2" in self.methods[True]:
+            raise NotExportableError(
+                "chi2 needs Python at run time for its p-value, so it cannot be exported as SQL. Leave it out."
+            )
 
         def of(numbers: range) -> Layout:
             wanted = [(at, method) for at in numbers for method in self.methods[kinds[at]]]
-            steps = functools.partial(self._distances, run.model, wanted, run.row_count)
+            steps = functools.partial(self._distances, wanted)
             return Layout(
                 {f"input_{at}": columns[f"input_{at}"] for at in numbers},
                 [Component(UNIVARIATE[method], method, self.columns[at], self.columns[at]) for at, method in wanted],
                 facts,
-                findings=Findings(steps, ("value", "rows_used", "cause", "degrees", "histogram")),
+                own_steps=OwnSteps(steps, ("value", "rows_used", "cause", "degrees", "histogram")),
             )
 
         every = range(len(columns))
         return replace(of(every), batches=[of(every[start : start + BRANCHES]) for start in every[::BRANCHES]])
 
-    def learn(self, run: Run, rows: Rows, layout: Layout) -> Model:
+    def learn(self, job: Job, rows: Rows) -> Model:
         model = learn_scopes(rows)
         rows = scoped(rows, model, in_both=True)
         context = {"scopes": len(model["scopes"]) + 1, "drift": self}
         tables: dict[bool, list[pa.Table]] = {True: [], False: []}
-        for index, is_category in enumerate(run.model["categorical"]):
-            template = "summaries.categories" if is_category else "summaries.bins"
+        for index, is_category in enumerate(job.model["categorical"]):
+            template = "models/summaries.categories" if is_category else "models/summaries.bins"
             tables[is_category].append(rows.session.arrow(rows.query(template, column=index, **context)))
         return model | {"categories": tables[True], "bins": tables[False]}
 
-    def score(self, run: Run, rows: Rows, layout: Layout) -> Rows:
+    def score(self, job: Job, rows: Rows) -> Rows:
         def known(at: int) -> list[Any]:
-            is_category = run.model["categorical"][at]
-            table = _summaries(run.model, {at}, is_category)[at]
+            is_category = job.model["categorical"][at]
+            table = _summaries(job.model, {at}, is_category)[at]
             return table["category"].to_pylist() if is_category else end_values(table)
 
-        return scoped(inputs_as_in_reference(run, rows, layout, self.columns, known), run.model)
+        return scoped(inputs_as_in_reference(job, rows, self.columns, known), job.model)
 
     def column_facts(self, model: Model) -> ColumnFacts:
         facts: ColumnFacts = {}
@@ -132,21 +133,21 @@ class UnivariateDriftCalculator(ColumnMonitor):
                     facts[segment, self.columns[at]] = whole | own
         return facts
 
-    def _distances(self, model: Model, wanted: list[tuple[int, str]], row_count: int, rows: Rows) -> str:
+    def _distances(self, wanted: list[tuple[int, str]], rows: Rows, model: Model) -> str:
         """`wanted` is each component's column and method."""
         numbers, methods = map(list, zip(*wanted, strict=True))
         bins, categories = (_summaries(model, set(numbers), is_category) for is_category in (False, True))
         grids = {}
         if not self.exact and len(bins) <= BRANCHES:
             for index, table in bins.items():
-                if (rows.portable and not rows.segments) or row_count > _ROWS_A_BIN * len(table):
+                if len(table) < rows.plan.grid_bins:
                     scopes = np.flatnonzero(np.diff(table["scope"].to_numpy())) + 1
                     by_scope = [Grid.over(edges) for edges in np.split(table["low"].to_numpy(), scopes)]
                     if not any(grid.crowded for grid in by_scope):
                         grids[index] = (rows.lookup(table.select(["scope", "bin", "low", "top", "centre"])), by_scope)
         component = pa.array(range(len(wanted)), pa.int32())
         return render(
-            "drift",
+            "calculators/drift",
             rows=rows,
             drift=self,
             continuous=list(bins),

@@ -96,7 +96,7 @@ def _file_format(format: Format | None, output: Path | None) -> Format | None:
 
 
 def _require_replaceable(output: Path | None, inputs: list[Any], force: bool) -> None:
-    from apportion.overwriting import is_exported_table, require_replaceable
+    from apportion.source.overwriting import is_exported_table, require_replaceable
 
     if output is not None:
         require_replaceable(output, inputs, None if force else is_exported_table, "Use --force")
@@ -408,7 +408,7 @@ def report(
     spill_folder: SpillFolder = None,
 ) -> None:
     """Write one HTML file: what alerted, why, and every metric."""
-    from apportion.overwriting import is_report, require_replaceable
+    from apportion.source.overwriting import is_report, require_replaceable
 
     monitoring = _monitoring(config, memory_limit, threads, spill_folder, show_columns=_shown(show_columns))
     settings = monitoring.config

@@ -16,10 +16,10 @@ from rich.text import Text
 from apportion.database.output import replacing
 from apportion.database.session import Session
 from apportion.errors import printable, require
+from apportion.explain.explanation import Explanation
 from apportion.monitors.store.merging import Kept
-from apportion.results.explanation import Explanation
 from apportion.results.result import Result
-from apportion.results.summary import all_series, cell, number
+from apportion.tables.summary import all_series, cell, number
 
 _MOST_KEPT = 12
 
@@ -57,7 +57,7 @@ def print_chunks(result: Result) -> None:
             lines.setdefault((row["chunk"], row["segment_key"]), described)[series.component.label] = value
     header = list(next(iter(lines.values())))
     ordered = [line.values() for _, line in sorted(lines.items(), key=lambda item: item[0])]
-    print_table([name.strip() for name in header], map(list, ordered), 1 + len(result.calculator.segments))
+    print_table([name.strip() for name in header], map(list, ordered), 1 + len(result.calculator.spec.segments))
     if count_alerts({"": result}):
         say("! is beyond a threshold.")
 

@@ -8,11 +8,11 @@ import pyarrow as pa
 from apportion.cli import display
 from apportion.database.progress import progress
 from apportion.errors import choose, require
-from apportion.results.explain import is_explainable
-from apportion.results.privacy import shown_columns
+from apportion.explain.change import is_explainable
+from apportion.explain.worst import worst_rows
 from apportion.results.result import Result
-from apportion.results.summary import all_series
-from apportion.results.worst import worst_rows
+from apportion.tables.privacy import shown_columns
+from apportion.tables.summary import all_series
 
 
 def explain_alert(

@@ -15,7 +15,7 @@ from apportion.incidents.incidents import CRITICAL, OPEN, Incidents, by_seriousn
 from apportion.incidents.wording import ranked_series, segment_label, series_name
 from apportion.monitors.ledger import NEW, ONGOING, incident_named
 from apportion.monitors.nightly import Night
-from apportion.results.summary import number, plural
+from apportion.tables.summary import number, plural
 
 _MOST_LINES, _MOST_SERIES, _MOST_CHUNKS = 10, 20, 7
 _PUBLIC = (

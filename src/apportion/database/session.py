@@ -14,7 +14,7 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +23,13 @@ import pyarrow as pa
 
 from apportion.database.settings import prefer, settle
 from apportion.database.templates import identifier, literal, render
-from apportion.errors import ApportionError, InvalidArgumentsError, InvalidDataError, StorageError, choose
+from apportion.errors import ApportionError, InvalidArgumentsError, QueryError, StorageError, choose
 
 Connection = duckdb.DuckDBPyConnection
 Relation = duckdb.DuckDBPyRelation
 Batches = Iterator[pa.RecordBatch]
+Statement = str | tuple[str, pa.Table]
+"""SQL, or a small table and its name."""
 
 BATCH_ROWS = 65_536
 _FORMATS = {
@@ -75,15 +77,14 @@ def reason(error: BaseException) -> str:
 
 def _translate(error: Exception) -> BaseException:
     message = reason(error)
+    # DuckDB hands Ctrl-C on as a plain error, which only its text marks.
     if isinstance(error, duckdb.InterruptException) or "Query interrupted" in message or "KeyboardInterrupt" in message:
         return KeyboardInterrupt()
     if isinstance(error, duckdb.OutOfMemoryException):
         return ApportionError(f"{message.splitlines()[0]}. Raise memory_limit, lower threads, or free spill space.")
     if "Division by zero" in message:
         message += " On a locked connection, put integer_division and ieee_floating_point_ops in allowed_configs."
-    if "apportion: " in message:
-        return InvalidDataError(message.split("apportion: ", 1)[1])
-    return InvalidDataError(message) if isinstance(error, duckdb.Error) else error
+    return QueryError(message.split("apportion: ", 1)[-1]) if isinstance(error, duckdb.Error) else error
 
 
 @contextlib.contextmanager
@@ -106,9 +107,10 @@ def connection_of(relation: Relation) -> Connection:
 class Session:
     """A cursor, and a log of the SQL that it ran."""
 
-    def __init__(self, connection: Connection | None = None, log: list[str] | None = None) -> None:
+    def __init__(self, connection: Connection | None = None) -> None:
         self.user_connection = connection
-        self.log = [] if log is None else log
+        self.log: list[Statement] = []
+        self.pipes: list[Pipe] = []
         self._names = (f"apportion_{number}" for number in itertools.count())
         self._registered: list[str] = []
         self._stored: list[str] = []
@@ -119,20 +121,20 @@ class Session:
 
     def branch(self) -> "Session":
         """Another cursor on the same database, which can consume what this one streams."""
-        return Session(self.user_connection, self.log)
+        other = Session(self.user_connection)
+        other.log, other.pipes = self.log, self.pipes
+        return other
 
     def read_pages_on_demand(self) -> None:
         """Fetching whole row groups ahead suits remote files. For local ones it doubles the memory and adds a fifth."""
         with using(self.cursor):
             prefer(self.cursor, "disable_parquet_prefetching", True)
 
-    def _run(self, sql: str) -> Connection:
-        self.log.append(sql)
-        return self.cursor.execute(sql)
-
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
         with using(self.cursor):
-            return self._run(sql).fetchall()
+            rows = self.cursor.execute(sql).fetchall()
+        self.log.append(sql)  # A failed attempt is no part of what a user would run again.
+        return rows
 
     def one(self, sql: str) -> tuple[Any, ...]:
         return self.fetch(sql)[0]
@@ -167,10 +169,19 @@ class Session:
             self.cursor.register(name, data)
         return name
 
-    def store(self, sql: str) -> str:
-        """Run a query into a temporary table, which spills when it must, and return its name."""
+    def lookup(self, table: pa.Table) -> str:
+        """Register a small table, which the log will spell out."""
+        name = self.register(table)
+        self.log.append((name, table))
+        return name
+
+    def store(self, sql: str, table: str | None = None) -> str:
+        """Run a query into a new temporary table, which spills when it must, or add its rows to an earlier one."""
+        if table:
+            self.fetch(f"INSERT INTO {table}\n{sql}")
+            return table
         self._stored.append(name := next(self._names))
-        self.fetch(f"CREATE TEMPORARY TABLE {name} AS\n{sql}")
+        self.fetch(f"CREATE OR REPLACE TEMPORARY TABLE {name} AS\n{sql}")
         return name
 
     def release(self, keep: tuple[str, ...] = ()) -> None:
@@ -197,13 +208,18 @@ class Session:
         if path.suffix.lower() == ".csv":
             types = self.types(f"({sql})").items()
             columns = [(name, kind, "'" * bool(re.match(_FORMULA, name)) + name) for name, kind in types]
-            sql = render("read.for_spreadsheets", query=sql, columns=columns, pattern=_FORMULA)
+            sql = render("database/tables.for_spreadsheets", query=sql, columns=columns, pattern=_FORMULA)
         self.fetch(
             f"COPY ({sql}) TO {literal(path)} ({_FORMATS[path.suffix.lower()]}, PRESERVE_ORDER {literal(in_order)})"
         )
 
     def setting(self, name: str) -> Any:
         return self.one(f"SELECT current_setting({literal(name)})")[0]
+
+    def memory_limit(self) -> float:
+        """In bytes."""
+        amount, unit = self.setting("memory_limit").split()
+        return float(amount) * 1024 ** ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB").index(unit)
 
 
 class _Rescannable:
@@ -260,4 +276,10 @@ def inline(table: pa.Table) -> str:
         identifier(field.name): (table[field.name].to_pylist(), kinds.get(str(field.type), "BIGINT"))
         for field in table.schema
     }
-    return render("steps.inline_table", columns=columns)
+    return render("database/tables.inline", columns=columns)
+
+
+def script(log: Iterable[Statement]) -> str:
+    """What a session ran, as text that runs again."""
+    made = "CREATE OR REPLACE TEMPORARY TABLE {} AS\n{}"
+    return "".join(f"{one if isinstance(one, str) else made.format(one[0], inline(one[1]))};\n\n" for one in log)

@@ -5,7 +5,7 @@ import functools
 import json
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +61,13 @@ def add(terms: Iterable[str]) -> str:
     return "(" + " + ".join(parts or ["0"]) + ")"
 
 
+def each(items: Iterable[Any] | Mapping[Any, Any], pattern: str, between: str = ", ", **more: Any) -> str:
+    """The pattern for each item, in which {0} and {1} are the item or its parts, and {i} its place from 0."""
+    listed = items.items() if isinstance(items, Mapping) else items
+    parts = (item if isinstance(item, tuple) else (item,) for item in listed)
+    return between.join(pattern.format(*part, i=place, **more) for place, part in enumerate(parts))
+
+
 def numbered(numbers: Iterable[int], prefix: str) -> list[tuple[int, str]]:
     return [(number, f"{prefix}{number}") for number in numbers]
 
@@ -75,14 +82,15 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.filters.update(
-        identifier=identifier, literal=literal, list_literal=list_literal, add=add, numbered=numbered
+        identifier=identifier, literal=literal, list_literal=list_literal, add=add, each=each, numbered=numbered
     )
+    environment.filters["numbered_items"] = lambda items: list(enumerate(items))
     environment.globals["BRANCHES"] = BRANCHES
     return environment
 
 
 def render(template: str, /, **context: Any) -> str:
-    """Render `file`, or the macro `file.macro`, of sql/."""
+    """Render `folder/file`, or the macro `folder/file.macro`, of sql/."""
     file, _, macro = template.partition(".")
     loaded = _environment().get_template(f"{file}.sql.jinja")
     return str(getattr(loaded.module, macro)(**context) if macro else loaded.render(**context)).strip()

@@ -1,1 +1,1 @@
-"""Assembles the stages into queries and runs them."""
+"""Runs a plan: from typed rows, piece by piece, to one value a chunk, segment and component."""

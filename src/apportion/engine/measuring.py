@@ -1,129 +1,133 @@
 """Measures every component in every chunk, and keeps the rows' contributions if they were asked for."""
 
-import dataclasses
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from apportion.chunks import PeriodBasedChunker
-from apportion.database.templates import render
-from apportion.engine.layout import Layout
-from apportion.engine.long_form import LongForm
-from apportion.engine.reduction import Reduction, rank_rows, ranked_metrics, share_in_memory
+from apportion.engine.job import Job
+from apportion.engine.pieces import copied, pieces
+from apportion.engine.ranking import rank_rows
+from apportion.engine.reduction import Reduction, precisely
 from apportion.engine.rows import Rows
-from apportion.engine.run import Run
+from apportion.errors import UndefinedMetricError
 from apportion.metrics.components import Component
+from apportion.metrics.ranked import Ranked
+from apportion.metrics.shapes import VarianceShare
+from apportion.plan.spec import REREAD
 
 _FIELDS = {"value": "DOUBLE", "rows_used": "BIGINT", "cause": "VARCHAR", "own_error": "DOUBLE", "imprecise": "BOOLEAN"}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Measurement:
-    run: Run
+    job: Job
+    reduction: Reduction
     rows: Rows
-    layout: Layout
-    ranked_rows: bool = False
-    centred: bool = False
-    rereads: bool = False
+    """Their steps have `observations` and `chunks`, and `found` if the layout has steps of its own."""
+    tables: tuple[str, ...] = ()
+    """What those steps read, once the rows are kept."""
 
-    def __post_init__(self) -> None:
-        run, chunker = self.run, self.run.calculator.chunks
-        self.period = chunker if isinstance(chunker, PeriodBasedChunker) else None
-        empty_periods = None
-        if self.period and self.layout.counts_empty_periods:
-            empty_periods = run.fitted.baseline["segment_key"].unique().to_pylist() if run.fitted else []
-        self.reduction = Reduction(
-            self.rows,
-            self.layout,
-            self.layout.components,
-            run.row_count,
-            ranked_rows=self.ranked_rows,
-            centred=self.centred,
-            rereads=self.rereads or self.layout.findings is not None,
-            with_realized=True,
-            empty_periods=empty_periods,
+    def _dated(self) -> Rows:
+        job, rows, period = self.job, self.rows, self.job.spec.chunking.period
+        if period and job.layout.counts_empty_periods:
+            known = job.task.reference_segments
+            rows = rows.then("engine/chunks.every_period", "every_period", sums=self.reduction.sums, known=known)
+        return rows.then(
+            "engine/chunks.calendar", "calendar", period=period, times=job.times, zone=job.spec.reading.timezone
         )
-        self._reduced = self.reduction.steps(run.stamps, valued=self.rereads)
 
-    def _calendar(self) -> str:
-        context = {"period": self.period, "timestamps": self.run.timestamps, "stamped": self.run.stamps}
-        return render("chunks.calendar", rows=self.rows, zone=self.run.calculator.timezone, **context)
-
-    def _steps(self) -> list[str]:
-        findings = self.layout.findings
-        plan, long_form = self.reduction, LongForm()
-        for name, kind in _FIELDS.items():
-            long_form.add(name, [getattr(formula, name) for formula in plan.formulas], kind)
-        long_form.add("realized", [formula.value for formula in plan.realized], "DOUBLE")
-        measured = render("measure", rows=self.rows, plan=plan, long_form=long_form, findings=findings)
-        return [self._reduced, self._calendar(), *([findings.steps(self.rows)] if findings else []), measured]
-
-    def select(self, body: str) -> str:
-        """A query over `measured`."""
-        return self.rows.select(body, *self._steps())
-
-    def store_chunks(self) -> None:
-        """Reduce now, so that later queries of the rows need not."""
-        self._stored = self.rows.session.store(self.rows.select("SELECT * FROM chunks", self._reduced))
-        tables = {"observations": self.rows.name, "chunks": self._stored}
-        self._reduced = ",\n".join(render("steps.named", name=name, table=table) for name, table in tables.items())
-
-    def let_go(self) -> None:
-        """Free all but the kept rows and their chunks."""
-        for session in {self.run.session, self.rows.session}:
-            session.release(keep=(self.rows.name, self._stored) if session is self.rows.session else ())
-
-    def fetch(self, body: str) -> pa.Table:
-        return self.rows.session.small_arrow(self.select(body))
+    def select(self, body: str = "SELECT * FROM measured") -> str:
+        """A query over `measured`, which has one row a chunk, segment and component."""
+        reduction, own = self.reduction, self.job.layout.own_steps
+        parts = {name: [getattr(one, name) for one in reduction.formulas] for name in _FIELDS}
+        parts["realized"] = [formula.value for formula in reduction.realized]
+        fields = {
+            name: [f"CAST({sql or 'NULL'} AS {_FIELDS.get(name, 'DOUBLE')})" for sql in formulas or [None]]
+            for name, formulas in parts.items()
+            if not (own and name in own.columns)
+        }
+        context = {"reduction": reduction, "fields": fields, "found": own.columns if own else ()}
+        return self._dated().then("engine/measure.long_form", "measured", **context).select(body)
 
     def by_row(self, template: str, components: Sequence[Component], **context: object) -> str:
         """A query over the rows, each beside its chunk's sums."""
-        numbers = [self.layout.components.index(component) for component in components]
-        columns = [(self.layout.components[at], at, self.reduction.formulas[at]) for at in numbers]
-        body = render(template, rows=self.rows, columns=columns, **context)
-        return self.rows.select(body, self._reduced, self._calendar())
+        numbers = [self.job.layout.components.index(component) for component in components]
+        columns = [(self.job.layout.components[at], at, self.reduction.formulas[at]) for at in numbers]
+        return self._dated().query(template, columns=columns, **context)
+
+    def let_go(self) -> None:
+        """Free all but the kept rows and their chunks."""
+        for session in {self.job.source.session, self.rows.session}:
+            session.release(keep=self.tables if session is self.rows.session else ())
 
 
-def _is_worth_holding(run: Run, rows: Rows, layout: Layout) -> bool:
-    """One ranking reads its rows twice. A file's times are slow to decode, and without them the rows are small."""
-    sorts_once = ranked_metrics(layout.components) and not (layout.ranks_classes or layout.few_scores)
-    is_narrow = run.timestamps and not run.stamps and not rows.segments
-    return bool(sorts_once and is_narrow) and share_in_memory(rows, 2 * run.row_count) == 1
+def _ranks_rows(by_row: Sequence[Component]) -> bool:
+    return any(isinstance(component.definition, Ranked) for component in by_row)
 
 
-def prepare(run: Run, rows: Rows, layout: Layout, by_row: Sequence[Component], influence: bool = False) -> Measurement:
-    """Rank the rows themselves only if a ranked metric's row values are wanted."""
-    ranked = ranked_metrics(layout.components) if ranked_metrics(by_row) else []
-    rows = rank_rows(rows, layout.ranking, ranked, influence=influence, few_scores=layout.few_scores)
-    if not by_row and _is_worth_holding(run, rows, layout):
-        rows = dataclasses.replace(rows, costly=True)
-    return Measurement(run, rows, layout, ranked_rows=bool(ranked), rereads=bool(by_row))
+def _reduction(job: Job, rows: Rows, by_row: Sequence[Component]) -> Reduction:
+    brackets = dict(zip(job.layout.columns, job.model["brackets"], strict=True)) if job.plan.bracket_medians else {}
+    return Reduction(rows, job.layout, _ranks_rows(by_row), watches_outputs=job.watches_outputs, brackets=brackets)
+
+
+def _reduced(job: Job, reduction: Reduction, rows: Rows, by_row: Sequence[Component]) -> Rows:
+    own = job.layout.own_steps
+    rows = reduction.reduced(rows, rereads=bool(by_row or own), valued=bool(by_row))
+    return replace(rows, steps=(*rows.steps, own.render(rows, job.model))) if own else rows
+
+
+def as_one_query(job: Job, rows: Rows, by_row: Sequence[Component] = ()) -> Measurement:
+    """Nothing runs yet. The rows themselves are ranked only if a ranked metric's row values are wanted."""
+    rows = rank_rows(rows, job.layout.ranking, job.layout.ranked if _ranks_rows(by_row) else [])
+    reduction = _reduction(job, rows, by_row)
+    return Measurement(job, reduction, _reduced(job, reduction, rows, by_row))
+
+
+def _kept(job: Job, rows: Rows, by_row: Sequence[Component]) -> Rows:
+    """Kept rows outlast the source, so contributions can never disagree with the values."""
+    if not _ranks_rows(by_row):
+        return copied(rows)
+    table = None
+    for piece in pieces(rows, "Ranking"):
+        kept = rank_rows(piece, job.layout.ranking, job.layout.ranked, job.task.purpose == REREAD).keep(table=table)
+        table = kept.name
+    return kept
+
+
+def _in_pieces(job: Job, rows: Rows, by_row: Sequence[Component]) -> Measurement:
+    """Reduce each piece now, and join their small results."""
+    reduction = _reduction(
+        job, replace(rows, size=max((one.rows for one in job.plan.pieces), default=rows.size)), by_row
+    )
+    tables: dict[str, str] = {}
+    for piece in pieces(rows, "Measuring", are_copied=bool(by_row)):
+        reduced = _reduced(job, reduction, piece, by_row)
+        for name in ["found"] * bool(job.layout.own_steps) + ["chunks"]:
+            tables[name] = rows.session.store(reduced.select(f"SELECT * FROM {name}"), tables.get(name))
+    joined = reduction.observed(rows) if by_row else replace(rows, steps=())
+    for name, table in tables.items():
+        joined = replace(joined, name=table).only(name)
+    return Measurement(job, reduction, joined, (rows.name, *tables.values()))
+
+
+def _require_enough_rows(components: Sequence[Component], table: pa.Table) -> None:
+    for at, definition in enumerate(component.definition for component in components):
+        is_strict = isinstance(definition, VarianceShare) and definition.zero_division == "raise"
+        if is_strict and len(table.filter((pc.field("component") == at) & (pc.field("rows_used") < 2))):
+            raise UndefinedMetricError(getattr(definition, "too_few_rows"))  # noqa: B009
 
 
 def measure(
-    measurement: Measurement, body: str = "SELECT * FROM measured", *, keep_rows: bool = False
+    job: Job, rows: Rows, by_row: Sequence[Component] = (), select: Callable[[Measurement], str] = Measurement.select
 ) -> tuple[Measurement, pa.Table]:
-    """Run it. Kept rows outlast the source, so contributions can never disagree with the values."""
-    if keep_rows:
-        measurement = dataclasses.replace(measurement, rows=_needed_columns(measurement).keep())
-    while True:
-        if keep_rows:
-            measurement.store_chunks()
-        measured = measurement.fetch(body)
-        if not any(measured["imprecise"].unique().to_pylist()):
-            break
-        measurement = dataclasses.replace(measurement, centred=True)
-    return measurement, measured
+    """Run it, and keep the rows if some components are wanted `by_row`."""
 
+    def attempt(rows: Rows) -> tuple[Measurement, pa.Table]:
+        measurement = _in_pieces(job, rows, by_row) if by_row or job.plan.pieces else as_one_query(job, rows)
+        return measurement, rows.session.small_arrow(select(measurement))
 
-def _needed_columns(measurement: Measurement) -> Rows:
-    """What only the chunks or the ranking needed is not kept."""
-    rows, layout, sums, spent = measurement.rows, measurement.layout, measurement.reduction.sums, []
-    if measurement.period and rows.own_times:
-        spent += ["ts"] * (not measurement.run.stamps)
-    elif measurement.period:
-        spent += [name for name in ("first_ts", "last_ts") if name not in measurement.run.stamps]
-    if layout.ranking and not sums.rankings and not any("score_" in aggregate for aggregate in sums.aggregates):
-        spent += [score for score in layout.ranking.scores if score in layout.columns]
-    return rows.add("kept", {}, without=spent)
+    measurement, table = precisely(_kept(job, rows, by_row) if by_row else rows, attempt)
+    _require_enough_rows(job.layout.components, table)
+    return measurement, table

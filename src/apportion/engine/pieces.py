@@ -1,40 +1,26 @@
-"""Finds which of many intervals holds a value, with a hash join on a grid: several times as fast as an ASOF join."""
+"""Chunks are independent, so a run can take a few at a time, and memory never holds all the rows."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
 
-import numpy as np
-
-_CELLS_AN_EDGE = 8
-_CROWDED = 40
+from apportion.database.progress import progress
+from apportion.engine.rows import Rows
 
 
-@dataclass(frozen=True)
-class Grid:
-    """Cells over the whole number line, finest where the edges are. sql/pieces.sql.jinja applies it."""
+def copied(rows: Rows) -> Rows:
+    """As a table, in which each piece lies together. However the source is shuffled, it is read once."""
+    plan = rows.plan
+    rows = rows.add("copied", {}, without=["stored_ts"]) if plan.pieces_in_place else rows
+    return rows.keep("chunk ASC" * bool(plan.pieces and not plan.in_order))
 
-    centre: float
-    scale: float
-    cells: int
-    crowded: bool
-    """Some cell holds so many edges that its rows would be slow to place."""
 
-    @classmethod
-    def over(cls, edges: np.ndarray) -> "Grid":
-        finite = edges[np.isfinite(edges)] if np.isfinite(edges).any() else np.zeros(1)
-        low, centre, high = map(float, np.quantile(finite, [0.1, 0.5, 0.9]))
-        scale, cells = (high - low) / 2 or 1.0, _CELLS_AN_EDGE * len(finite) + 64
-        grid = cls(centre, scale, cells, crowded=False)
-        filled = np.unique(np.round(grid._places(finite)), return_counts=True)[1]
-        return replace(grid, crowded=bool(filled.max() > _CROWDED))
-
-    def edges_by_cell(self, edges: np.ndarray) -> tuple[np.ndarray, int]:
-        """How many of the sorted edges lie before each cell, and the most that lie in one."""
-        # A little more than half a cell each way, so that it does not matter how the borders round.
-        cells, places = np.arange(-self.cells, self.cells + 1), self._places(edges)
-        before, through = np.searchsorted(places, cells - 0.501), np.searchsorted(places, cells + 0.501)
-        return before, int(max(through - before))
-
-    def _places(self, values: np.ndarray) -> np.ndarray:
-        """Each value's cell, before it is rounded."""
-        distance = values - self.centre
-        return np.sign(distance) * (self.cells - self.cells * self.scale / (self.scale + np.abs(distance)))
+def pieces(rows: Rows, work: str, *, are_copied: bool = False) -> Iterator[Rows]:
+    plan = rows.plan
+    if not plan.pieces:
+        yield rows
+        return
+    in_place = plan.pieces_in_place and not are_copied
+    rows = rows if in_place or are_copied else copied(rows)
+    with progress(work, sum(piece.rows for piece in plan.pieces)) as advance:
+        for piece in plan.pieces:
+            yield rows.then("engine/steps.piece", "piece", piece=piece, in_place=in_place)
+            advance(piece.rows)

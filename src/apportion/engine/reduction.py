@@ -1,130 +1,117 @@
-"""Stage 4: from rows to one value a chunk, segment and component."""
+"""From rows to the sums behind each component, in a step called `chunks`."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+import pyarrow as pa
 
 from apportion.database.templates import render
-from apportion.engine.layout import Layout
+from apportion.engine.ranking import Ranks
 from apportion.engine.rows import Rows
-from apportion.metrics.components import Component
-from apportion.metrics.shapes import Quantile, Ranked
-from apportion.metrics.sums import Ranking, Sums
+from apportion.metrics.sums import Sums
+from apportion.plan.layout import Layout
+from apportion.plan.plan import SCORES, SCORES_ALONE
 
-_BYTES_A_VALUE = 32
-_SURELY_FIT = 100_000
-_UNITS = {"bytes": 0, "KiB": 10, "MiB": 20, "GiB": 30, "TiB": 40, "PiB": 50}
+Outcome = TypeVar("Outcome")
 
 
-def ranked_metrics(components: Sequence[Component]) -> list[Ranked]:
-    return [component.definition for component in components if isinstance(component.definition, Ranked)]
-
-
-def rank_rows(
-    rows: Rows,
-    ranking: Ranking | None,
-    metrics: list[Ranked],
-    *,
-    influence: bool = False,
-    few_scores: bool = False,
-    columns: Sequence[str] = (),
-) -> Rows:
-    """Give each row `<metric>_row` and, if asked, `<metric>_influence`. A macro's rows list their `columns`."""
-    if not metrics or ranking is None:
-        return rows
-    if few_scores:  # Then there is one class, whose truth is a column.
-        keys = [*rows.group, *ranking.truths, *ranking.scores, "scored"]
-        equals = replace(rows.then("ranked_rows.equal_rows", "equal_rows", keys=keys), weighted=True, costly=False)
-        equals = rank_rows(equals, ranking, metrics, influence=influence, columns=[*keys, "w"])
-        joined = equals.then("ranked_rows.joined_back", "each_ranked", keys=keys)
-        return replace(joined, weighted=rows.weighted, own_times=True)
-    context = {"ranking": ranking, "metrics": metrics, "influence": influence, "columns": columns or rows.columns()}
-    return replace(rows.then("ranked_rows.row_values", "ranked", **context), costly=True, own_times=False)
-
-
-def share_in_memory(rows: Rows, values: int) -> float:
-    """How much of so many values DuckDB could hold, up to 1."""
-    if values <= _SURELY_FIT:
-        return 1.0
-    amount, unit = rows.session.setting("memory_limit").split()
-    return min(float(amount) * 2.0 ** _UNITS[unit] / _BYTES_A_VALUE / values, 1.0)
+def precisely(rows: Rows, attempt: Callable[[Rows], tuple[Outcome, pa.Table]]) -> tuple[Outcome, pa.Table]:
+    """The attempt, or if plain sums lost the digits of some variance, another about each chunk's mean."""
+    outcome, table = attempt(rows)
+    if any(table["imprecise"].unique().to_pylist()):
+        return attempt(replace(rows, plan=replace(rows.plan, quick_variance=False)))
+    return outcome, table
 
 
 @dataclass
 class Reduction:
-    """The steps that end in `chunks`, which has the sums behind each component."""
-
     rows: Rows
     layout: Layout
-    components: Sequence[Component]
-    row_count: int
-    ranked_rows: bool = False
-    centred: bool = False
+    are_ranked: bool = False
+    """The rows carry their own values of the ranked metrics."""
     pooled: bool = False
     totals_as_means: bool = False
-    rereads: bool = False
-    """A later step reads `observations` too."""
-    with_realized: bool = False
-    empty_periods: Sequence[str] | None = None
-    """The reference's segments, if periods without rows get chunks too."""
+    watches_outputs: bool = False
+    brackets: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """For each column, two values that its medians are likely to lie between."""
 
     def __post_init__(self) -> None:
-        quantiles = sum(isinstance(component.definition, Quantile) for component in self.components)
-        self.share_in_memory = share_in_memory(self.rows, self.row_count * quantiles)
-        self.sums = Sums(
-            weighted=self.rows.weighted,
-            grouped=self.layout.cell_keys is not None,
-            centred=self.centred or self.pooled or self.rows.portable,
+        rows, plan, layout = self.rows, self.rows.plan, self.layout
+        self.share_in_memory = min((plan.quantile_rows or rows.size or 1) / (rows.size or 1), 1)
+        self.sums = sums = Sums(
+            weighted=rows.weighted,
+            grouped=plan.cells is not None,
+            centred=self.pooled or not plan.quick_variance,
             pooled=self.pooled,
+            chunks=rows.pooled_chunks or 1,
             totals_as_means=self.totals_as_means,
+            portable=rows.portable,
             sorts_quantiles=self.share_in_memory < 1,
-            median_brackets=self.layout.median_brackets,
-            row_ranking=self.layout.ranking if self.ranked_rows else None,
+            median_brackets=self.brackets,
+            row_ranking=layout.ranking if self.are_ranked else None,
         )
-        computed = [component for component in self.components if component.formula]
-        self.formulas = [component.compile(self.sums) for component in computed]
-        self.realized = [c.realized(self.sums) for c in computed if c.realized and self.with_realized]
-        self.labelled = self.sums.count(self.layout.labelled) if self.layout.labelled else None
-        self.weight = self.sums.weight("1") if self.rows.weighted else None
-        self.ranks_cells = bool(self.layout.few_scores and self.sums.rankings and self.sums.grouped)
-        self.rank_counts = self._rank_counts() if self.sums.rankings else []
-        self.varieties = self._varieties() if self.layout.watches_outputs and self.with_realized else {}
-
-    def _varieties(self) -> dict[str, str]:
-        """Each is 0 if the output is constant. That of the predictions is at most the share of rows that differ."""
-        aggregate, score, found = self.sums.aggregate, self.layout.score, {}
-        if score:
-            ends = ("score_low", "score_high") if self.sums.grouped else (score, score)
-            found["score_variety"] = f"CAST({aggregate(f'min({ends[0]})')} < {aggregate(f'max({ends[1]})')} AS DOUBLE)"
-        if self.layout.predicts_classes:
-            n = "CAST(n AS DOUBLE)" if self.sums.grouped else "1e0"
-            first, second = (f"{aggregate(f'sum({n} * {term})')} / {self.sums.count('p')}" for term in ("p", "p * p"))
-            span = f"({aggregate('max(p)')} - {aggregate('min(p)')})"
-            found["prediction_variety"] = (
-                f"CASE WHEN {span} = 0 THEN 0 ELSE ({second} - pow({first}, 2)) / pow({span}, 2) END"
+        self.formulas = [one.formula(sums) for one in layout.components if one.formula]
+        self.realized = [one.realized(sums) for one in layout.components if one.realized and not self.pooled]
+        self.facts = self._facts()
+        self.ranks_cells = plan.cells in (SCORES, SCORES_ALONE) and bool(sums.rankings)
+        if sums.rankings:
+            whole = plan.positives_only and not any(ranking.estimated for ranking in sums.rankings)
+            self.ranks = Ranks(
+                replace(rows, weighted=rows.weighted or self.ranks_cells), sums.rankings, layout.ranked, whole
             )
-        return found
+            self.class_sums = {
+                "size": sums.count(f"({sums.rankings[0].witness} + nullif(scored, 0))"),
+                "weights": self.ranks.class_weights(sums),
+            }
 
-    def _rank_counts(self) -> list[str]:
-        """The sums of the ranked rows and, where counting them is enough, of each class's positives."""
-        ranking, *others = self.sums.rankings
-        counts = [self.sums.count(f"({ranking.witness} + nullif(scored, 0))")]
-        if others or ranking.estimated or self.rows.weighted or self.ranks_cells:
-            return counts
-        return counts + [self.sums.total(f"({truth} * nullif(scored, 0))") for truth in ranking.truths]
+    def _facts(self) -> dict[str, str]:
+        """Of each chunk. A variety is 0 if the output is constant, and at most the share of rows that differ."""
+        sums, aggregate, layout = self.sums, self.sums.aggregate, self.layout
+        labelled = f"1 - 1e0 * {sums.count(layout.labelled)} / n_rows" if layout.labelled else "CAST(NULL AS DOUBLE)"
+        facts = {
+            "targets_missing_rate": labelled,
+            "weightless": f"{sums.weight('1')} = 0" if sums.weighted else "false",
+        }
+        if self.watches_outputs and layout.score:
+            low, high = ("score_low", "score_high") if sums.grouped else (layout.score, layout.score)
+            facts["score_variety"] = f"CAST({aggregate(f'min({low})')} < {aggregate(f'max({high})')} AS DOUBLE)"
+        if self.watches_outputs and layout.prediction:
+            n = "CAST(n AS DOUBLE)" if sums.grouped else "1e0"
+            first, second = (f"{aggregate(f'sum({n} * {term})')} / {sums.count('p')}" for term in ("p", "p * p"))
+            span = f"({aggregate('max(p)')} - {aggregate('min(p)')})"
+            facts["prediction_variety"] = f"coalesce(({second} - pow({first}, 2)) / nullif(pow({span}, 2), 0), {span})"
+        return facts
 
-    def steps(self, stamped: Sequence[str] = (), valued: bool = True) -> str:
-        """`stamped` is which of `first_ts` and `last_ts` the sums should have too. `valued` adds each `value_<i>`."""
-        sums, layout = self.sums, self.layout
-        keys, means = list(layout.cell_keys or ()), list(layout.cell_means)
-        implied = {}
+    def observed(self, rows: Rows, rereads: bool = False) -> Rows:
+        """As `observations`, with what the formulas need of each row's group. `rereads`: a later step will too."""
+        sums = self.sums
+        rereads |= bool(sums.centres or sums.quantiles or sums.groupings or (sums.rankings and not self.ranks_cells))
+        rows = rows.shared("shared_rows") if rereads and rows.costly else rows
+        return rows.then("engine/reduce.observations", "observations", groupings=sums.groupings)
+
+    def _cells(self, rows: Rows) -> str:
+        layout, keys, means, columns = self.layout, list(self.layout.cell_keys or ()), list(self.sums.means), {}
+        if rows.plan.cells == SCORES_ALONE:  # A ranking is linear in the label, so one cell serves both.
+            keys, means = ["scored"], [*means, "y"]
         if self.ranks_cells:
-            implied = {key: value for key, value in layout.derived.items() if key in keys}
-            keys = [key for key in keys if key not in implied] + list(next(iter(sums.rankings)).scores)
-        if self.ranked_rows:
-            means += [f"{metric.name}_row" for metric in ranked_metrics(self.layout.components)]
-        needed = set(re.findall(r"\w+", " ".join([*sums.aggregates, *(t for r in sums.rankings for t in r.truths)])))
-        means = [mean for mean in means if mean in needed]
-        return render(
-            "reduce", rows=self.rows, plan=self, stamped=stamped, valued=valued, keys=keys, implied=implied, means=means
-        )
+            columns = {key: value for key, value in layout.derived.items() if key in keys}
+            keys = [key for key in keys if key not in columns] + list(self.sums.rankings[0].scores)
+        if "score_variety" in self.facts:
+            columns |= {"score_low": f"min({layout.score})", "score_high": f"max({layout.score})"}
+        return render("engine/reduce.cells", rows=rows, keys=keys, means=means, columns=columns | rows.stamp_aggregates)
+
+    def reduced(self, rows: Rows, *, rereads: bool = False, valued: bool = True) -> Rows:
+        """The steps from these rows, or a piece of them, to `chunks`. `valued` adds each `value_<i>`."""
+        sums, rows, sides = self.sums, self.observed(rows, rereads), {}
+        steps = [self._cells(rows)] if sums.grouped else []
+        steps += [render("engine/reduce.centres", rows=rows, centres=sums.centres)] if sums.centres else []
+        context = {"input": "cells" if sums.grouped else "observations", "centres": list(sums.centres.values())}
+        steps.append(render("engine/reduce.sums", name="sums", rows=rows, aggregates=sums.aggregates, **context))
+        if sums.rankings:
+            ranked = "cells" if self.ranks_cells else "observations"
+            sides["ranks"] = render("engine/ranking.chunk_values", ranks=self.ranks, input=ranked, **self.class_sums)
+        if sums.quantiles:
+            sides["quantiles"] = render("engine/quantiles.by_sorting", rows=rows, sums=sums, share=self.share_in_memory)
+        rows = replace(rows, steps=(*rows.steps, *steps, *sides.values()))
+        return rows.then("engine/reduce.chunks", "chunks", sides=sides, formulas=self.formulas if valued else [])

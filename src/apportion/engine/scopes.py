@@ -2,12 +2,12 @@
 
 import pyarrow as pa
 
-from apportion.engine.layout import Model
 from apportion.engine.rows import Rows
+from apportion.plan.layout import Model
 
 
 def learn_scopes(rows: Rows) -> Model:
-    keys = [key for (key,) in rows.session.fetch(rows.query("steps.segment_keys"))] if rows.segments else []
+    keys = [key for (key,) in rows.session.fetch(rows.query("engine/steps.segment_keys"))] if rows.segments else []
     return {"scopes": keys}
 
 
@@ -19,4 +19,4 @@ def scoped(rows: Rows, model: Model, *, in_both: bool = False) -> Rows:
     scopes = pa.table(
         {"segment_key": pa.array(keys, pa.string()), "scope": pa.array(range(1, len(keys) + 1), pa.int32())}
     )
-    return rows.then("steps.scoped", "scoped", scopes=rows.lookup(scopes), in_both=in_both)
+    return rows.then("engine/steps.scoped", "scoped", scopes=rows.lookup(scopes), in_both=in_both)

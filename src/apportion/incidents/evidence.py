@@ -1,18 +1,16 @@
 """All that incidents are found from: the long table, and beside each value what kind of number it is."""
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from apportion.metrics.components import Component
-from apportion.results.names import CHUNK_COLUMNS, VALUE_COLUMNS
-
-if TYPE_CHECKING:
-    from apportion.calculators.base import Calculator
-    from apportion.results.result import Result
+from apportion.recipe import Recipe
+from apportion.tables.names import CHUNK_COLUMNS, VALUE_COLUMNS
+from apportion.tables.outcome import Outcome
 
 REALIZED, ESTIMATED, GAP, RATE, STATISTIC, DISTANCE, VOLUME = (
     *("realized", "estimated", "gap"),
@@ -20,7 +18,7 @@ REALIZED, ESTIMATED, GAP, RATE, STATISTIC, DISTANCE, VOLUME = (
 )
 OF_COMPONENT = {
     **dict.fromkeys(("kind", "direction", "timezone"), pa.string()),
-    **dict.fromkeys(("is_total", "is_share", "has_own_threshold"), pa.bool_()),
+    **dict.fromkeys(("is_total", "is_share", "has_own_threshold", "depends_on_size"), pa.bool_()),
     "null_power": pa.float64(),
 }
 OF_SERIES = dict.fromkeys(("kurtosis", "spread", "singletons", "bins"), pa.float64())
@@ -29,9 +27,9 @@ EVIDENCE = pa.struct(OF_COMPONENT | OF_SERIES | OF_CHUNK)
 _KINDS = dict.fromkeys(("missing_values", "unseen_values", "out_of_range_values"), RATE) | {"rows_count": VOLUME}
 
 
-def _described(calculator: "Calculator", component: Component) -> dict[str, Any]:
+def _described(calculator: Recipe, component: Component) -> dict[str, Any]:
     definition = component.definition
-    if calculator.target_columns():
+    if calculator.spec.labels:
         kind = ESTIMATED if calculator.is_estimator else REALIZED
     else:
         kind = _KINDS.get(component.metric, STATISTIC if definition.null_power is None else DISTANCE)
@@ -39,12 +37,13 @@ def _described(calculator: "Calculator", component: Component) -> dict[str, Any]
     return {
         "kind": kind,
         "direction": definition.direction,
-        "timezone": calculator.timezone,
+        "timezone": calculator.spec.reading.timezone,
         "is_total": definition.is_total and kind != VOLUME,
         "is_share": kind == RATE or definition.name == "confusion_matrix" or definition.range == (0, 1),
         "has_own_threshold": calculator.threshold_of(component) is not None
         and bool(given.get("threshold") or set(component.names) & set(given.get("thresholds") or ())),
         "null_power": definition.null_power,
+        "depends_on_size": definition.depends_on_size,
     }
 
 
@@ -58,8 +57,8 @@ def distinct(table: pa.Table, names: list[str]) -> tuple[np.ndarray, np.ndarray]
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1)), codes
 
 
-def _segment_texts(result: "Result", keys: list[str]) -> list[str | None]:
-    names = result.calculator.segments
+def _segment_texts(result: Outcome, keys: list[str]) -> list[str | None]:
+    names = result.calculator.spec.segments
     values = ([None if part == "\x1e" else part for part in key.split("\x1f", len(names) - 1)] for key in keys)
     return [
         json.dumps(dict(zip(names, parts, strict=True)), ensure_ascii=False, separators=(",", ":")) if names else None
@@ -67,7 +66,7 @@ def _segment_texts(result: "Result", keys: list[str]) -> list[str | None]:
     ]
 
 
-def evidence_of(result: "Result") -> pa.Table:
+def evidence_of(result: Outcome) -> pa.Table:
     """In the columns of the store's history."""
     table, calculator = result.table, result.calculator
     names = ["segment_key", "metric", "column_name"]

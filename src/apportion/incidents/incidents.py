@@ -11,9 +11,9 @@ import pyarrow as pa
 from apportion.errors import choose, require
 from apportion.incidents.evidence import evidence_of
 from apportion.incidents.muting import mutes_of
-from apportion.results.names import beside
 from apportion.results.result import Result, as_result
-from apportion.results.summary import plural
+from apportion.tables.names import beside
+from apportion.tables.summary import plural
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -152,7 +152,7 @@ def find_incidents(results: Results, *, false_alarms: float = FALSE_ALARMS, mute
 def _segment_values(results: Mapping[str, Result], evidence: Mapping[str, pa.Table]) -> dict[str, dict[str, Any]]:
     found = {}
     for name, result in results.items():
-        if columns := result.calculator.segments:
+        if columns := result.calculator.spec.segments:
             table = result.with_reference().table.select([f"segment_{at}" for at in range(len(columns))])
             table = table.append_column("segment", evidence[name]["segment"])
             for *values, segment in zip(

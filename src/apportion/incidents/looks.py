@@ -164,6 +164,9 @@ def look(panel: Panel, allowance: np.ndarray, muted: np.ndarray) -> Looks:
     labelled = cells["rows_labelled"] / cells["rows"]
     usual = np.nansum(cells["rows_labelled"][:, :k], axis=1, keepdims=True) / cells["rows"][:, :k].sum(axis=1)[:, None]
     filling = panel.of_kind(REALIZED, GAP) & (labelled < _FILLING * usual)
+    # A metric that depends on the number of rows cannot be judged on a part of its labels.
+    early = filling & (panel.fact("depends_on_size") == True)  # noqa: E712
+    judged, z = judged & ~early, np.where(early, np.nan, z)
     below, above = (
         chance / np.where(filling, _LOOKS_AS_LABELS_FILL, 1) if filling.any() else chance for chance in chances
     )

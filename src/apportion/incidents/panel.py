@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from apportion.incidents.evidence import ESTIMATED, GAP, OF_COMPONENT, OF_SERIES, REALIZED, VOLUME, distinct
-from apportion.results.names import CHUNK_COLUMNS
+from apportion.tables.names import CHUNK_COLUMNS
 
 _CELLS = (
     *("value", "realized", "sampling_error", "rows", "rows_used", "rows_labelled"),

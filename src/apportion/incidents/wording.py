@@ -8,7 +8,7 @@ import pandas as pd
 from apportion.incidents.evidence import DISTANCE, ESTIMATED, GAP, VOLUME
 from apportion.incidents.feed import COLLAPSE, DEAD, EMPTY, STALE, UNMATCHED
 from apportion.incidents.findings import SERIES, THRESHOLD
-from apportion.results.summary import number
+from apportion.tables.summary import number
 
 _MOST_NAMED, _RECENT = 3, 7
 _NAMES = {

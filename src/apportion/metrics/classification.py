@@ -7,30 +7,20 @@ score is infinite; and, for an estimate, the probabilities `t_<k>`.
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from apportion.database.templates import add, list_literal
 from apportion.metrics.components import Component, average
-from apportion.metrics.shapes import Additive, Definition, Ranked
+from apportion.metrics.ranked import Ranked
+from apportion.metrics.shapes import PREDICTIONS, PROBABILITIES, Additive, ConfusionMatrix, Definition, Payoff
 from apportion.metrics.sums import Formula, Inputs, Ranking, Sums
 
 CELLS = ("tp", "fp", "fn", "tn")
 _BINARY_CELLS = {"true_positive": (1, 1), "true_negative": (0, 0), "false_positive": (0, 1), "false_negative": (1, 0)}
 
 
-def needs_scores(definition: Definition) -> bool:
-    return isinstance(definition, Ranked) or _is_probabilistic(definition)
-
-
-def _is_probabilistic(definition: Definition) -> bool:
-    return isinstance(definition, Additive) and not definition.custom and "s" in definition.words
-
-
-def needs_probabilities(definitions: Sequence[Definition]) -> bool:
-    return any(map(_is_probabilistic, definitions))
-
-
-def uses_cells(definition: Definition) -> bool:
-    return isinstance(definition, Additive) and not definition.words.isdisjoint((*CELLS, "cell", "payoff"))
+def needing(what: str, definitions: Sequence[Any]) -> list[str]:
+    return [definition.name for definition in definitions if definition.needs == what]
 
 
 def class_inputs(t: str, p: str, s: str = "NULL") -> dict[str, str]:
@@ -38,17 +28,11 @@ def class_inputs(t: str, p: str, s: str = "NULL") -> dict[str, str]:
     return dict(zip(CELLS, cells, strict=True)) | {"t": t, "s": s}
 
 
-def over_classes(definition: Additive) -> Additive:
-    """The form of a metric whose classes are averaged: a class that no one has or predicts adds 0."""
-    return replace(definition, shares=True, empty_is_zero=definition.custom or "tp" in definition.numerator)
-
-
 @dataclass(frozen=True)
 class Classifier:
     classes: Sequence[object]
     binary: bool
     estimated: bool = False
-    labels_complete: bool = False
     normalize_confusion_matrix: str | None = None
     payoffs: Sequence[Sequence[float]] = ()
     value_per_prediction: bool = False
@@ -74,13 +58,14 @@ class Classifier:
             scores=tuple(f"score_{number}" for number in self.scored_classes),
             witness="scored" if self.estimated else "(y + scored)",
             estimated=self.estimated,
-            complete=self.estimated or self.labels_complete,
+            means=tuple(map(self._truth, self.scored_classes)) if self.estimated else (),
         )
 
     def _inputs(self, number: int, definition: Additive, **more: str) -> Inputs:
         names = class_inputs(self._truth(number), self._is("p", number), f"score_{number}") | more
-        witness = "(y + scored)" if _is_probabilistic(definition) else f"({'scored' if self.estimated else 'y'} + p)"
-        return Inputs(names, witness, self.estimated, always_finite=True)
+        truth = "scored" if self.estimated else "y"
+        witness = "(y + scored)" if definition.needs == PROBABILITIES else f"({truth} + p)"
+        return Inputs(names, witness, self.estimated, always_finite=True, means=self.ranking.means)
 
     def _of_class(self, definition: Additive, number: int, sums: Sums) -> Formula:
         inputs = self._inputs(number, definition)
@@ -96,12 +81,12 @@ class Classifier:
         return definition.formula(inputs, sums)
 
     def _additive(self, definition: Additive, sums: Sums) -> Formula:
-        if self.binary or (definition.custom and not uses_cells(definition)):
+        if self.binary or (definition.custom and definition.needs != PREDICTIONS):
             return self._of_class(definition, self.scored_classes[0], sums)
         if definition.summed:
             terms = add(self._inputs(number, definition).bind(definition.summed) for number in self.scored_classes)
             return replace(definition, numerator=terms).formula(self._inputs(0, definition), sums)
-        parts = [self._of_class(over_classes(definition), number, sums) for number in self.scored_classes]
+        parts = [self._of_class(definition.of_one_class(), number, sums) for number in self.scored_classes]
         return average(parts, sums, total=definition.is_total)
 
     def _confusion_matrix(self, definition: Additive) -> list[Component]:
@@ -134,9 +119,9 @@ class Classifier:
         if isinstance(definition, Ranked):
             return [Component(definition, name, None, name, functools.partial(definition.rank, self.ranking))]
         assert isinstance(definition, Additive)
-        if not definition.custom and "cell" in definition.words:
+        if isinstance(definition, ConfusionMatrix):
             return self._confusion_matrix(definition)
-        if not definition.custom and "payoff" in definition.words:
+        if isinstance(definition, Payoff):
             return [self._business_value(definition)]
         return [Component(definition, name, None, name, functools.partial(self._additive, definition))]
 

@@ -79,5 +79,6 @@ def average(parts: list[Formula], sums: Sums, *, total: bool) -> Formula:
         return f"({add(getattr(part, field) for part in parts)} / {len(parts)})"
 
     value, influence = mean("value"), mean("influence")
-    error = sums.unit_error(influence, parts[0].rows_used, value if total and not sums.totals_as_means else None)
+    spread = mean("spread") if parts[0].spread else influence
+    error = sums.unit_error(spread, parts[0].rows_used, value if total and not sums.totals_as_means else None)
     return replace(parts[0], value=value, contribution=mean("contribution"), influence=influence, unit_error=error)

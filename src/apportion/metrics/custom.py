@@ -10,9 +10,8 @@ from apportion.database.session import Session
 from apportion.database.templates import literal
 from apportion.errors import InvalidArgumentsError, choose, require
 from apportion.metrics.classification import CELLS
-from apportion.metrics.shapes import Additive, Range
+from apportion.metrics.shapes import PREDICTIONS, Additive, Range
 from apportion.options import check_options
-from apportion.source.columns import Column
 
 _PREFIX = "SELECT ("
 
@@ -22,13 +21,6 @@ def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
         yield tree
     for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
         yield from _nodes(child)
-
-
-def widest(column: Column) -> str:
-    """The type in which arithmetic on a column neither overflows nor rounds early. Whole numbers stay whole."""
-    if not column.is_numeric:
-        return column.type
-    return "HUGEINT" if "INT" in column.type and column.type != "UHUGEINT" else "DOUBLE"
 
 
 def _compared(tree: Any) -> set[int]:
@@ -103,6 +95,10 @@ class Metric:
         """The columns and cells that the expressions mention."""
         return list(dict.fromkeys(name for mentions in self._mentions.values() for *_, name in mentions))
 
+    @property
+    def needs(self) -> str | None:
+        return PREDICTIONS if any(name.lower() in CELLS for name in self.names) else None
+
     def columns(self, classifier: bool) -> list[str]:
         return [name for name in self.names if not (classifier and name.lower() in CELLS)]
 
@@ -128,4 +124,6 @@ class Metric:
             shares=bool(denominator),
             compensated=True,
             custom=True,
+            needs=self.needs,
+            absent_class_is_zero=True,
         )

@@ -1,18 +1,31 @@
 """The few shapes that a metric can have, and how each becomes a formula."""
 
 import re
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from typing import Any, Self
 
 from apportion.database.templates import literal, render
-from apportion.metrics.sums import Deviation, Formula, Inputs, Ranking, Sums
+from apportion.errors import require
+from apportion.metrics.sums import Deviation, Formula, Inputs, Sums
 
 INFINITE = "an input is infinite"
+PREDICTIONS, SCORES, PROBABILITIES = "predictions", "scores", "probabilities"
 Range = tuple[float | None, float | None]
 
 
 def _usable(inputs: Inputs, sums: Sums) -> str:
     """The witness, which for a column is its value and for a regressor its error."""
     return render("values.finite", value=inputs.witness) if sums.pooled else inputs.witness
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A number in a metric's name. The name, the summary and the formulas have `{k}` in its place."""
+
+    example: str
+    described: str
+    accepts: Callable[[float], bool]
 
 
 @dataclass(frozen=True)
@@ -27,10 +40,41 @@ class Definition:
     """The name of its aggregate macro."""
     null_power: float | None = None
     """For a distance: without any drift, it falls as the rows to this power."""
+    needs: str | None = None
+    """What it reads of a classifier besides the truth: its PREDICTIONS, SCORES or PROBABILITIES."""
+    depends_on_size: bool = False
+    """Fewer rows of the same kind give another value."""
+    parameter: Parameter | None = None
+    family: Any = field(default=None, compare=False, repr=False)
+    """The entry whose parameter this one has filled in."""
 
     @property
     def is_total(self) -> bool:
         return False
+
+    @property
+    def error_power(self) -> float:
+        """The sampling error grows as the rows to this power."""
+        return 0.5 if self.is_total else -0.5
+
+    @property
+    def sql_name(self) -> str:
+        return re.sub(r"\W", "_", self.name)
+
+    def at(self, number: str) -> Self:
+        """With its parameter filled in."""
+        assert self.parameter
+        name, summary = (text.replace("{k}", number) for text in (self.name, self.summary))
+        require(self.parameter.accepts(float(number)), f"The number in {name!r} must be {self.parameter.described}.")
+
+        def filled(value: Any) -> Any:
+            if isinstance(value, Mapping):
+                return {key: filled(formula) for key, formula in value.items()}
+            return value.replace("{k}", literal(float(number))) if isinstance(value, str) else value
+
+        formulas: dict[str, Any] = {one.name: filled(getattr(self, one.name)) for one in fields(self)}
+        formulas |= {"name": name, "summary": summary, "family": self}
+        return replace(self, **formulas)
 
     def formula(self, inputs: Inputs, sums: Sums) -> Formula:
         raise NotImplementedError
@@ -49,6 +93,8 @@ class Additive(Definition):
     summed: str | None = None
     """With several classes, the term that is added up over them. Without it, the classes' values are averaged."""
     empty_is_zero: bool = False
+    absent_class_is_zero: bool = False
+    """With several classes, one that no row has or predicts adds 0."""
     shares: bool = False
     """Row values hold the weight and the denominator, so that they add up to the value."""
     compensated: bool = False
@@ -59,9 +105,9 @@ class Additive(Definition):
     def is_total(self) -> bool:
         return self.denominator is None
 
-    @property
-    def words(self) -> set[str]:
-        return set(re.findall(r"\w+", re.sub("'[^']*'", "", f"{self.numerator} {self.denominator}")))
+    def of_one_class(self) -> Self:
+        """Its form where the classes' values are averaged."""
+        return replace(self, shares=True, empty_is_zero=self.absent_class_is_zero)
 
     def _terms(self, inputs: Inputs, sums: Sums) -> tuple[str, str | None, str]:
         """A row's numerator, its denominator unless that is 1, and what is NULL in the rows left out."""
@@ -75,6 +121,7 @@ class Additive(Definition):
 
     def formula(self, inputs: Inputs, sums: Sums) -> Formula:
         numerator, denominator, witness = self._terms(inputs, sums)
+        sums.linear_in(inputs.means)
         rows, top, cause = sums.count(witness), sums.total(numerator, self.compensated), literal(self.undefined)
         if self.is_total and not sums.totals_as_means:
             error = sums.unit_error(numerator, rows, top)
@@ -107,47 +154,36 @@ class Additive(Definition):
         return Formula(value, rows, cause, contribution, influence, error, weight=bottom, witness=witness)
 
 
+class ConfusionMatrix(Additive):
+    """One component for each true and predicted class, whose rows have `cell`."""
+
+
+class Payoff(Additive):
+    """Its rows have `payoff`, from a matrix of the user's."""
+
+
 @dataclass(frozen=True, kw_only=True)
-class Ranked(Definition):
-    """A metric of the order of the scores. sql/ranking.sql.jinja defines the names that these expressions use."""
+class Grouped(Additive):
+    """A metric with a level between row and chunk. Its row values can use totals over the row's group."""
 
-    summand: str
-    """Its weighted sum over the rows is `total`."""
-    value: str
-    row: str
-    """The contribution of a row, for each unit of its weight if `shares`.
+    by: str
+    """A row's group."""
+    totals: Mapping[str, str]
+    """By name, what is added up over the group, times the rows' weights."""
+    damping: str = "1"
+    """The share of a row's influence that shows in the sampling error."""
 
-    It and `influence` must use `t` and `positive`, which are NULL where they are undefined."""
-    influence: str
-    shares: bool = False
+    def of_one_class(self) -> Self:
+        return self
 
-    def summand_of(self, t: str, positive_above: str, weight_above: str, weight_over: str, weighted: bool) -> str:
-        given = {"t": t, "positive_above": positive_above, "weight_above": weight_above, "weight_over": weight_over}
-        given["precision_at"] = f"1e0 * ({positive_above}) / " + (
-            f"nullif({weight_above}, 0)" if weighted else f"({weight_above})"
-        )
-        return Inputs({name: f"({sql})" for name, sql in given.items()}, "").bind(self.summand)
-
-    def value_of(self, total: str, positive: str, negative: str) -> str:
-        return Inputs({"total": total, "positive": positive, "negative": negative}, "").bind(self.value)
-
-    def influence_of(self, value: str) -> str:
-        return Inputs({"value": value}, "").bind(self.influence)
-
-    def rank(self, ranking: Ranking, sums: Sums) -> Formula:
-        witness = f"({ranking.witness} + nullif(scored, 0))" if sums.pooled else ranking.witness
-        rows, row = sums.count(witness), f"{self.name}_row"
-        if ranking != sums.row_ranking:
-            value = sums.ranked(self, ranking)
-        else:
-            value = sums.total(row) if self.shares else f"({sums.total(row)} / {sums.weight(witness)})"
-        cause = literal("a class has no rows")
-        if not sums.pooled:
-            infinite = sums.count(f"nullif(scored + 0 * {ranking.witness}, 1)")
-            value = f"(CASE WHEN {infinite} = 0 THEN {value} END)"
-            cause = f"CASE WHEN {infinite} = 0 THEN {cause} ELSE {literal(INFINITE)} END"
-        error = f"sqrt(sum(pow({sums.weigh(f'{self.name}_influence')}, 2)) * count({self.name}_influence))"
-        return Formula(value, rows, cause, sums.weigh(row) if self.shares else row, f"{self.name}_influence", error)
+    def formula(self, inputs: Inputs, sums: Sums) -> Formula:
+        inputs = replace(inputs, names={**inputs.names, "w": sums.weigh("1"), "chunks": str(sums.chunks)})
+        key = f"CASE WHEN {inputs.witness} IS NOT NULL THEN {inputs.bind(self.by)} END"
+        totals = {name: sums.of_group(key, inputs.bind(value)) for name, value in self.totals.items()}
+        inputs = replace(inputs, names={**inputs.names, **totals})
+        formula = super().formula(inputs, sums)
+        spread = f"({formula.influence} * {inputs.bind(self.damping)})"
+        return replace(formula, spread=spread, unit_error=sums.unit_error(spread, formula.rows_used))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,6 +193,10 @@ class VarianceShare(Definition):
     centre_errors: bool
     force_finite: bool = True
     zero_division: float | str = "nan"
+
+    @property
+    def too_few_rows(self) -> str:
+        return f"{self.name} is undefined for fewer than two rows. Set zero_division to 'nan', 0 or 1 to go on."
 
     def truth(self, inputs: Inputs, sums: Sums) -> Deviation:
         witness = _usable(inputs, sums)
@@ -173,10 +213,9 @@ class VarianceShare(Definition):
             loss_row = f"({error} * {error})"
             loss = sums.total(loss_row)
         rows = sums.count(error)
-        too_few = {
-            "nan": "NULL",
-            "raise": render("values.fail", message=f"{self.name} is undefined for fewer than two rows."),
-        }.get(str(self.zero_division), str(self.zero_division))
+        # Python tells of too few rows itself. Exported SQL has to.
+        failure = render("values.fail", message=self.too_few_rows) if sums.portable else "NULL"
+        too_few = {"nan": "NULL", "raise": failure}.get(str(self.zero_division), str(self.zero_division))
         perfect, imperfect = ("1", "0") if self.force_finite else ("NULL", literal(float("-inf")))
         value = (
             f"(CASE WHEN {rows} < 2 THEN {too_few} WHEN {weight} = 0 OR NOT isfinite({loss} + {spread}) THEN NULL "
@@ -240,3 +279,8 @@ class Score(Additive):
         if self.has_error:
             error = f"{sums.aggregate(f'stddev_samp({inputs.witness})')} / sqrt({formula.rows_used})"
         return replace(formula, unit_error=None, own_error=error)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distance(Definition):
+    """Between a chunk's distribution and the reference's. sql/calculators/drift.sql.jinja has its formula."""

@@ -3,12 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from apportion.database.templates import literal, render
-
-if TYPE_CHECKING:
-    from apportion.metrics.shapes import Ranked
 
 _WORD_OR_STRING = re.compile(r"'(?:[^']|'')*'|\b\w+\b")
 
@@ -31,6 +28,8 @@ class Inputs:
     """NULL in exactly the rows that lack an input, and not finite where an input is not."""
     estimated: bool = False
     always_finite: bool = False
+    means: tuple[str, ...] = ()
+    """Columns that the formula is linear in, so that their mean can stand for a cell's rows."""
 
     def bind(self, expression: str) -> str:
         return "(" + _WORD_OR_STRING.sub(lambda word: self.names.get(word[0], word[0]), expression) + ")"
@@ -44,8 +43,7 @@ class Ranking:
     scores: tuple[str, ...]
     witness: str
     estimated: bool = False
-    complete: bool = False
-    """Every scored row has a truth."""
+    means: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -61,6 +59,8 @@ class Formula:
     """The derivative of the value by the row's weight."""
     unit_error: str | None = None
     """An aggregate over the reference: the sampling error of a chunk of one row."""
+    spread: str | None = None
+    """What a row adds to the sampling error, if that is not its influence."""
     own_error: str | None = None
     weight: str = "NULL"
     witness: str = "NULL"
@@ -86,7 +86,10 @@ class Sums:
     """Find each chunk's mean first, so that a variance survives a mean that dwarfs the spread."""
     pooled: bool = False
     """Leave out rows with infinite inputs, where otherwise they make the value undefined."""
+    chunks: int = 1
+    """How many chunks are pooled as one."""
     totals_as_means: bool = False
+    portable: bool = False
     row_ranking: Ranking | None = None
     """The ranking whose row values the rows already carry."""
     sorts_quantiles: bool = False
@@ -97,7 +100,9 @@ class Sums:
     quantiles: dict[str, dict[float, str]] = field(default_factory=dict)
     quantile_counts: dict[str, str] = field(default_factory=dict)
     bracketed: dict[str, str] = field(default_factory=dict)
-    rankings: dict[Ranking, dict["Ranked", str]] = field(default_factory=dict)
+    rankings: list[Ranking] = field(default_factory=list)
+    groupings: dict[str, dict[str, str]] = field(default_factory=dict)
+    means: dict[str, None] = field(default_factory=dict)
 
     def aggregate(self, sql: str) -> str:
         return self.aggregates.setdefault(sql, f"sum_{len(self.aggregates)}")
@@ -141,12 +146,23 @@ class Sums:
         if self.sorts_quantiles:
             return by_sorting
         low, high = map(literal, self.median_brackets[value])
-        self.bracketed[value] = self.aggregate(render("quantiles.bracketed_median", value=value, low=low, high=high))
+        self.bracketed[value] = self.aggregate(
+            render("engine/quantiles.bracketed_median", value=value, low=low, high=high)
+        )
         return f"coalesce({self.bracketed[value]}, {by_sorting})"
 
-    def ranked(self, metric: "Ranked", ranking: Ranking) -> str:
-        metrics = self.rankings.setdefault(ranking, {})
-        return metrics.setdefault(metric, f"{metric.name}_{list(self.rankings).index(ranking)}")
+    def ranked(self, metric: str, ranking: Ranking) -> str:
+        self.rankings += [ranking] * (ranking not in self.rankings)
+        self.linear_in(ranking.means)
+        return f"{metric}_{self.rankings.index(ranking)}"
+
+    def of_group(self, key: str, value: str) -> str:
+        """Beside each row, the total over the rows of its chunk that share its key."""
+        count = sum(map(len, self.groupings.values()))
+        return self.groupings.setdefault(key, {}).setdefault(f"sum({self.weigh(value)})", f"group_sum_{count}")
+
+    def linear_in(self, columns: Sequence[str]) -> None:
+        self.means |= dict.fromkeys(columns)
 
     def unit_error(self, influence: str, rows: str, total: str | None = None) -> str:
         """The spread of the rows' effects: about zero for a ratio, and about their mean for a total."""

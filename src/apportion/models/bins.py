@@ -1,4 +1,4 @@
-"""What univariate drift needs to know of a column's reference bins, which sql/summaries.sql.jinja makes."""
+"""What univariate drift needs to know of a column's reference bins, which sql/models/summaries.sql.jinja makes."""
 
 import numpy as np
 import pyarrow as pa

@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from apportion.database.progress import progress
 from apportion.database.session import Batches
-from apportion.engine.layout import Model
-from apportion.engine.pieces import Grid
+from apportion.engine.grid import Grid
 from apportion.engine.rows import Rows
 from apportion.errors import InvalidDataError
 from apportion.models.repeating import PROBE_ROWS, probed, repeatably, seeded
+from apportion.plan.layout import Model
 
 TEST_ROWS = 100_000
 _EXACT_ROWS = 2_000_000
@@ -69,7 +69,7 @@ def labelled_sample(rows: Rows, scores: Sequence[str], most: int) -> pa.Table:
     return sample
 
 
-def fit_isotonic(rows: Rows, classes: Sequence[int], row_count: int) -> list[dict[str, np.ndarray] | None]:
+def fit_isotonic(rows: Rows, classes: Sequence[int]) -> list[dict[str, np.ndarray] | None]:
     """For each class its knots, or None where the scores are better left alone."""
     sample = labelled_sample(rows, [f"score_{number}" for number in classes], TEST_ROWS)
     labels, weight = sample["y"].to_numpy(), sample["w"].to_numpy()
@@ -79,7 +79,7 @@ def fit_isotonic(rows: Rows, classes: Sequence[int], row_count: int) -> list[dic
             fits.append(None)
             if helps((labels == number).astype(np.int8), sample[f"score_{number}"].to_numpy(), weight):
                 levels = rows.session.arrow(
-                    rows.query("calibration.levels", number=number, binned=row_count > _EXACT_ROWS)
+                    rows.query("models/calibration.levels", number=number, binned=rows.size > _EXACT_ROWS)
                 )
                 scores, probabilities = _isotonic(*(column.to_numpy() for column in levels.columns))
                 fits[-1] = {"scores": scores, "probabilities": probabilities}
@@ -99,10 +99,11 @@ def _pieces(scores: np.ndarray, probabilities: np.ndarray) -> pa.Table:
 def apply_isotonic(rows: Rows, classes: Sequence[int], fits: Sequence[dict[str, np.ndarray] | None]) -> Rows:
     """Add `calibrated_<k>` for each class, in SQL."""
     curves = {
-        number: (rows.lookup(_pieces(fit["scores"], fit["probabilities"])), [Grid.over(fit["scores"])]) if fit else None
+        number: (rows.lookup(_pieces(fit["scores"], fit["probabilities"])), [Grid.over(fit["scores"])])
         for number, fit in zip(classes, fits, strict=True)
+        if fit
     }
-    return rows.then("calibration.apply", "calibrated", curves=curves)
+    return rows.then("models/calibration.apply", "calibrated", curves=curves, kept=sorted({*classes} - {*curves}))
 
 
 def _calibrated(calibrator: Any, scores: np.ndarray) -> np.ndarray:

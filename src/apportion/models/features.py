@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from apportion.database.templates import render
-from apportion.engine.layout import Layout, Model
+from apportion.engine.job import Job
 from apportion.engine.rows import Rows
-from apportion.engine.run import Run
 from apportion.models.precision import as_in_reference
+from apportion.plan.layout import Model
 from apportion.source.columns import Column, Source
 from apportion.source.numbers import MISSING_WORDS
 
@@ -44,10 +44,14 @@ def _seconds(source: Source, name: str) -> str:
 
 
 def read_features(
-    run: Run, names: Sequence[str], categorical: Collection[str] = (), numerical: Collection[str] = ()
+    source: Source,
+    model: Model,
+    names: Sequence[str],
+    categorical: Collection[str] = (),
+    numerical: Collection[str] = (),
 ) -> tuple[dict[str, str], Model]:
     """`input_<i>` as text or as a number. The reference's types decide which, once."""
-    source, kinds, times = run.source, run.model.get("categorical"), run.model.get("times", [])
+    kinds, times = model.get("categorical"), model.get("times", [])
     natural = functools.cache(source.natural)  # It may scan a text file.
     if not kinds:
         times = [name for name in names if name not in categorical and _holds_times(source, natural(name))]
@@ -64,18 +68,18 @@ def read_features(
 
 
 def inputs_as_in_reference(
-    run: Run, rows: Rows, layout: Layout, names: Sequence[str], known: Callable[[int], Sequence[Any] | None]
+    job: Job, rows: Rows, names: Sequence[str], known: Callable[[int], Sequence[Any] | None]
 ) -> Rows:
     """`known` gives the reference's values of the feature at a place, where the model tells them from their like."""
-    inputs = {f"input_{at}": at for at in range(len(names)) if f"input_{at}" in layout.columns}
-    texts = [alias for alias, at in inputs.items() if run.model["categorical"][at]]
+    inputs = {f"input_{at}": at for at in range(len(names)) if f"input_{at}" in job.layout.columns}
+    texts = [alias for alias, at in inputs.items() if job.model["categorical"][at]]
     named = {alias: names[at] for alias, at in inputs.items()}
-    return as_in_reference(run, rows, named, texts, lambda alias: known(inputs[alias]) or ())
+    return as_in_reference(job.source, rows, named, texts, lambda alias: known(inputs[alias]) or ())
 
 
 def count_levels(rows: Rows, value: str, most: int | None = None) -> list[tuple[str, int]]:
     """The values of a column and their counts, the most frequent first."""
-    return rows.session.fetch(rows.query("steps.levels", value=value, most=most))
+    return rows.session.fetch(rows.query("models/features.levels", value=value, most=most))
 
 
 def learn_codes(rows: Rows, kinds: Sequence[bool]) -> Model:

@@ -8,21 +8,20 @@ import pyarrow as pa
 
 from apportion.database.templates import render
 from apportion.engine.rows import Rows
-from apportion.engine.run import Run
-from apportion.source.columns import Column
+from apportion.source.columns import Column, Source
 from apportion.source.numbers import may_be_number
 
 _WHOLE = 2**24  # Whole numbers up to this are the same, and spelt the same, in 32 bits.
 
 
-def is_narrowed(run: Run, name: str) -> bool:
+def is_narrowed(source: Source, name: str) -> bool:
     """The column has 32 bits now, and had more in the reference."""
-    return run.source.types_read.get(name) == "FLOAT" and run.source.reference_types.get(name, "FLOAT") != "FLOAT"
+    return source.types_read.get(name) == "FLOAT" and source.reference_types.get(name, "FLOAT") != "FLOAT"
 
 
-def _is_widened(run: Run, name: str) -> bool:
-    now = Column(name, run.source.types_read.get(name, "FLOAT"))
-    return run.source.reference_types.get(name) == "FLOAT" and now.type != "FLOAT" and now.is_numeric
+def _is_widened(source: Source, name: str) -> bool:
+    now = Column(name, source.types_read.get(name, "FLOAT"))
+    return source.reference_types.get(name) == "FLOAT" and now.type != "FLOAT" and now.is_numeric
 
 
 def rounded(values: np.ndarray) -> np.ndarray:
@@ -44,7 +43,7 @@ def _originals(known: Sequence[Any], is_text: bool) -> pa.Table:
 
 
 def as_in_reference(
-    run: Run,
+    source: Source,
     rows: Rows,
     names: dict[str, str],
     texts: Sequence[str] = (),
@@ -57,8 +56,10 @@ def as_in_reference(
     columns = {}
     for alias, name in names.items():
         short = Column(f"TRY_CAST({alias} AS FLOAT)", "FLOAT")
-        if _is_widened(run, name):
+        if _is_widened(source, name):
             columns[alias] = f"coalesce({short.text if alias in texts else short.sql}, {alias})"
-        elif is_narrowed(run, name) and len(originals := _originals(known(alias), alias in texts)):
-            columns[alias] = render("precision.restored", value=alias, short=short.sql, table=rows.lookup(originals))
-    return rows.then("precision.replaced", "precise", columns=columns) if columns else rows
+        elif is_narrowed(source, name) and len(originals := _originals(known(alias), alias in texts)):
+            columns[alias] = render(
+                "models/precision.restored", value=alias, short=short.sql, table=rows.lookup(originals)
+            )
+    return rows.then("models/precision.replaced", "precise", columns=columns) if columns else rows

@@ -9,13 +9,12 @@ import pyarrow as pa
 
 from apportion.database.session import Batches
 from apportion.database.templates import literal
-from apportion.engine.layout import Model
 from apportion.engine.rows import Rows
 from apportion.errors import InvalidDataError, choose
 from apportion.models.features import count_levels, feature_names, matrix
 from apportion.options import checked
+from apportion.plan.layout import Model
 
-_SQL_TERMS = 400  # Beyond this many products a row, a matrix multiplication in NumPy is faster.
 _AGGREGATES = {"mean": "avg", "median": "median", "most_frequent": "mode", "constant": "avg"}
 
 
@@ -57,7 +56,7 @@ def fit_projection(
 ) -> Model:
     numeric = [f"input_{index}" for index, is_category in enumerate(categorical) if not is_category]
     total, *fills = rows.session.one(
-        rows.query("projection.fills", columns=numeric, aggregate=_AGGREGATES[continuous.strategy])
+        rows.query("models/projection.fills", columns=numeric, aggregate=_AGGREGATES[continuous.strategy])
     )
     centres = dict(zip(numeric, fills, strict=True))
     columns, empty = [], []
@@ -74,7 +73,7 @@ def fit_projection(
 
     names = feature_names(len(columns))
     count, first, second = 0, np.zeros(len(names)), np.zeros((len(names), len(names)))
-    with rows.session.stream(_centred(rows, columns).only("features", names).query("steps.everything")) as reader:
+    with rows.session.stream(_centred(rows, columns).only("features", names).everything()) as reader:
         for batch in reader:
             values = matrix(batch, names)
             values = values if np.isfinite(values).all() else values[np.isfinite(values).all(axis=1)]
@@ -100,10 +99,9 @@ def with_errors(rows: Rows, model: Model) -> Rows:
     """Add `x`, the reconstruction error."""
     residual, names = model["residual"], feature_names(len(model["columns"]))
     rows = _centred(rows, model["columns"])
-    if residual.size <= _SQL_TERMS or rows.portable:
-        return rows.then(
-            "projection.errors", "scored", names=names, axes=residual.T.tolist(), wide=residual.size > _SQL_TERMS
-        )
+    spelled = residual.size <= rows.plan.spelled_products
+    if spelled or rows.portable or not rows.plan.spelled_products:
+        return rows.then("models/projection.errors", "scored", names=names, axes=residual.T.tolist(), spelled=spelled)
 
     def project(batches: Batches) -> Batches:
         for batch in batches:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from apportion.engine.layout import Model
 from apportion.errors import require
+from apportion.plan.layout import Model
 
 SEED = 0
 PROBE_ROWS = 1_000

@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from apportion.calculators.chunkers import PeriodBasedChunker
 from apportion.calculators.classifiers import BINARY, MULTICLASS, REGRESSION
-from apportion.chunks import PeriodBasedChunker
 from apportion.errors import choose, listing, require
 from apportion.monitors.store.delivery import now as utc_now
 from apportion.monitors.survey import Survey
@@ -148,7 +148,7 @@ def _period(choices: Choices, hours: pd.Series, earlier: pd.Series | None) -> No
     choices.period, (rows, chunks) = chunker.offset, described(chunker.offset)
     rows /= 60 if chunker.offset == "min" else 1
     choices.reasons.append(
-        f"One chunk a {chunker.unit}, {why}: about {rows:,.0f} rows each, and {chunks:,} to learn from."
+        f"One chunk a {chunker.period.unit}, {why}: about {rows:,.0f} rows each, and {chunks:,} to learn from."
     )
     if earlier is None and chunks >= _FEWEST_CHUNKS:
         periods = _chunk_sizes(hours, choices.period).index

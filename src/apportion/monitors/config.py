@@ -13,14 +13,14 @@ from typing import Any
 from apportion.arguments import as_names
 from apportion.baseline.thresholds import ConstantThreshold, StandardDeviationThreshold, Threshold
 from apportion.calculators.base import Calculator
-from apportion.chunks import CountBasedChunker, SizeBasedChunker
+from apportion.calculators.chunkers import CountBasedChunker, SizeBasedChunker
+from apportion.calculators.loading import CALCULATORS, calculator_named
 from apportion.database.session import Connection
 from apportion.errors import ApportionError, InvalidArgumentsError, choose, require
 from apportion.incidents.incidents import FALSE_ALARMS, require_rate
 from apportion.incidents.muting import Mute, moment, mutes_of
 from apportion.metrics.custom import Metric
 from apportion.source.opening import is_table_name
-from apportion.storage import calculator_named, calculators
 
 _FILE_KEYS = (
     "monitors",
@@ -194,8 +194,8 @@ def _mutes(given: Any, monitors: list[Monitor]) -> Sequence[Mute]:
     for mute in mutes:
         for kind, names, known in (
             ("monitor", mute.names.get("monitor", ()), [monitor.name for monitor in monitors]),
-            ("column", mute.names.get("column", ()), [name for one in calculators for name in one.columns_read()]),
-            ("segment column", mute.segment, [name for one in calculators for name in one.segments]),
+            ("column", mute.names.get("column", ()), [name for one in calculators for name in one.spec.inputs]),
+            ("segment column", mute.segment, [name for one in calculators for name in one.spec.segments]),
         ):
             for name in names:
                 choose(f"{kind} in a mute", name, known)
@@ -259,7 +259,7 @@ def read_config(path: Path) -> Config:
         choose(
             f"key in {path.name}",
             key,
-            [*_FILE_KEYS, *_CALL_KEYS, *(o for kind in calculators().values() for o in _options_of(kind))],
+            [*_FILE_KEYS, *_CALL_KEYS, *(o for kind in CALCULATORS.values() for o in _options_of(kind))],
         )
     for key in ("output", "state", "database", "title", "spill_folder"):
         require(isinstance(table.get(key, ""), str), f"{key} in {path.name} must be text in quotes.")

@@ -9,17 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from apportion.calculators.base import Calculator
+from apportion.calculators.loading import load
 from apportion.database.progress import progress
 from apportion.database.session import Connection, using
 from apportion.database.templates import render
-from apportion.engine.run import Request, Run
 from apportion.errors import InvalidDataError, NoRowsError, StorageError, UndefinedMetricWarning
 from apportion.monitors.config import Monitor
 from apportion.monitors.labels import open_source, targets_of
 from apportion.monitors.store.delivery import now
+from apportion.plan.spec import FIT
 from apportion.source.files import find_files
 from apportion.source.opening import is_table_name, quote_table_name
-from apportion.storage import load
+from apportion.source.request import Request
 
 _SHARED = 8
 """So many of a digest's characters are the same for all fits on one reference."""
@@ -60,10 +61,11 @@ def _digest(*parts: object) -> str:
 
 def _extent(calculator: Calculator, request: Request) -> tuple[int, int]:
     """The reference's rows, and how many of them have a label."""
-    with Run(calculator, request, fitting=True) as run:
-        labels = [run.source.natural(name).sql for name in calculator.target_columns()[:1]]
-        counted = run.session.one(render("store.count", table=run.source.table.sql, value=(*labels, "NULL")[0]))
-        return run.row_count, counted[0]
+    with calculator.reading(request, FIT) as reading:
+        source = reading.source
+        labels = [source.natural(name).sql for name in calculator.spec.labels[:1]]
+        counted = source.session.one(render("monitors/store.count", table=source.table.sql, value=(*labels, "NULL")[0]))
+        return source.row_count, counted[0]
 
 
 class Fitter:
@@ -75,7 +77,9 @@ class Fitter:
         """By content, so that a reference which was only copied or touched starts no new fit."""
         if is_table_name(reference):
             with using(self.connection):
-                return self.connection.sql(render("store.fingerprint", table=quote_table_name(reference))).fetchall()
+                return self.connection.sql(
+                    render("monitors/store.fingerprint", table=quote_table_name(reference))
+                ).fetchall()
         digests = []
         for path in find_files(reference if isinstance(reference, list) else [reference])[1]:
             with path.open("rb") as file:
@@ -88,7 +92,7 @@ class Fitter:
         if dates := monitor.reference_dates:
             return Request(monitor.data, targets, key, since=dates[0], before=dates[1])
         if monitor.reference and monitor.targets and key:
-            names = calculator.target_columns()
+            names = calculator.spec.labels
             source = open_source(calculator, monitor.reference, [key, *names])
             absent = (
                 not source.has(name) or source.inspect("any_row", condition=f"{source.natural(name).sql} IS NULL")
@@ -115,8 +119,9 @@ class Fitter:
             extent = max(saved)
         if not saved and under_any_settings and extent[0] < 0.75 * max(under_any_settings)[0]:
             raise InvalidDataError(
-                f"New settings need a new fit, and only {extent[0]:,} of the reference's {max(under_any_settings)[0]:,} "
-                "rows are left. Move `reference` to dates that the data still has, or undo the change."
+                f"New settings need a new fit, and only {extent[0]:,} of the reference's "
+                f"{max(under_any_settings)[0]:,} rows are left. Move `reference` to dates that the data still has, "
+                "or undo the change."
             )
         if calculator.is_estimator and not extent[1]:
             raise Waiting("No row of its reference has a label yet.")

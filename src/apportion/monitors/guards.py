@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 from apportion.errors import InvalidDataError, listing, require
 from apportion.monitors.config import Config
 from apportion.monitors.store.forms import is_database
-from apportion.overwriting import would_be_read
 from apportion.results.result import Result
+from apportion.source.overwriting import would_be_read
 
 
 def require_apart(config: Config) -> None:
@@ -31,14 +31,14 @@ def require_apart(config: Config) -> None:
 def require_inputs(result: Result, *, labels_too: bool) -> None:
     """A model's output that no row has is a broken source. Labels may only be late, unless they are needed now."""
     calculator, table = result.calculator, result.filter(period="analysis").table
-    if not calculator.target_columns():
+    if not calculator.spec.labels:
         return
     used = table.group_by("metric", use_threads=False).aggregate([("rows_used", "sum")])
     empty = used.filter(pc.equal(used["rows_used_sum"], 0))["metric"].to_pylist()
     labelled = calculator.is_estimator or pc.min(table["targets_missing_rate"]).as_py() < 1
     if empty and (labelled or labels_too):
-        labels = calculator.target_columns()
-        suspects = [name for name in calculator.columns_read() if name not in labels] if labelled else labels
+        labels = calculator.spec.labels
+        suspects = [name for name in calculator.spec.inputs if name not in labels] if labelled else labels
         raise InvalidDataError(
             f"No row has the inputs of {listing(empty)}. Check the values of {listing(suspects)}, or name others."
         )

@@ -4,9 +4,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from apportion.calculators.base import Calculator
 from apportion.database.session import Session
 from apportion.monitors.config import Monitor
+from apportion.recipe import Recipe
 from apportion.source.columns import Source
 from apportion.source.files import expand, find_files
 from apportion.source.opening import Opener, is_table_name
@@ -15,8 +15,8 @@ from apportion.source.targets import count_matches
 _FEWEST_LABELS = 20
 
 
-def open_source(calculator: Calculator, data: Any, columns: list[str]) -> Source:
-    session, options = Session(calculator.connection), calculator.read_options
+def open_source(calculator: Recipe, data: Any, columns: list[str]) -> Source:
+    session, options = Session(calculator.connection), calculator.spec.reading
     return Source(session, Opener(session, options, columns).open(data), options, {})
 
 
@@ -28,15 +28,15 @@ def arrived(monitor: Monitor) -> Any:
     return [pattern for pattern in patterns if "://" in pattern or expand(pattern)] or None
 
 
-def targets_of(monitor: Monitor, calculator: Calculator) -> Any:
+def targets_of(monitor: Monitor, calculator: Recipe) -> Any:
     """Before the first labels, a table of none."""
     if not monitor.targets or not monitor.identifier_column_name:
         return monitor.targets
-    columns = [monitor.identifier_column_name, *calculator.target_columns()]
+    columns = [monitor.identifier_column_name, *calculator.spec.labels]
     return arrived(monitor) or pa.schema(dict.fromkeys(columns, pa.int8())).empty_table()
 
 
-def unmatched_labels(monitor: Monitor, calculator: Calculator) -> int:
+def unmatched_labels(monitor: Monitor, calculator: Recipe) -> int:
     """How many the newest file has, if none is of a prediction. Older files would hide a change in the identifiers."""
     targets, key = arrived(monitor), str(monitor.identifier_column_name)
     if not targets:
@@ -49,7 +49,7 @@ def unmatched_labels(monitor: Monitor, calculator: Calculator) -> int:
         for data in filter(None, (monitor.data, monitor.reference)):
             source = open_source(calculator, data, [key])
             if source.has(key):
-                options_read = calculator.read_options
+                options_read = calculator.spec.reading
                 table = Opener(source.session, options_read, [key]).open(labels)
                 counts = count_matches(source, Source(source.session, table, options_read, {}), key)
                 if counts[1]:

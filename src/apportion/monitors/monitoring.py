@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,18 +9,26 @@ from typing import Any
 from apportion.calculators.base import Calculator
 from apportion.database.progress import progress
 from apportion.database.session import connect, using
-from apportion.engine.run import Request
-from apportion.errors import ApportionError, InvalidArgumentsError, InvalidDataError, NoRowsError, StorageError, require
+from apportion.errors import (
+    ApportionError,
+    InvalidDataError,
+    NoRowsError,
+    NotExportableError,
+    StorageError,
+    require,
+)
 from apportion.incidents.incidents import Incidents, find_incidents
 from apportion.monitors.config import Config, Monitor
 from apportion.monitors.fitting import Fitter, Waiting, quietly
 from apportion.monitors.labels import targets_of
+from apportion.monitors.ledger import read_incidents
 from apportion.monitors.store import forms
 from apportion.monitors.store.locks import GLANCE, LockedError, Patience, attach
 from apportion.monitors.store.tables import Store
 from apportion.report.writing import write_report
 from apportion.results.result import Result
 from apportion.source.opening import find_table
+from apportion.source.request import Request
 
 WAREHOUSE = "warehouse"
 
@@ -98,8 +105,6 @@ class Monitoring:
 
     def _incidents(self, results: dict[str, Result]) -> Incidents:
         """The stored ones, with their history and notes, unless no run has seen these settings and chunks."""
-        from apportion.monitors.ledger import read_incidents
-
         config = self.config
         with contextlib.suppress(LockedError), self.read_store(GLANCE) as store:
             if all(store.has_seen(name, self._digests.get(name), one.table) for name, one in results.items()):
@@ -131,8 +136,8 @@ class Monitoring:
                         identifier_column_name=monitor.identifier_column_name,
                     )
                 statements.append(f"-- {monitor.name}\n{query};")
-            except InvalidArgumentsError as error:
-                if len(monitors) == 1 or not re.search("needs Python|has no contributions", str(error)):
+            except NotExportableError as error:
+                if len(monitors) == 1:
                     raise
                 statements.append(f"-- {error}")
         return "\n\n".join(statements)

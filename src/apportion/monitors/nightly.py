@@ -11,10 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from apportion.calculators.base import Calculator
-from apportion.chunks import PeriodBasedChunker
 from apportion.database.progress import progress
-from apportion.engine.run import Run
 from apportion.errors import ApportionError, InvalidDataError, StorageError, require
 from apportion.incidents.evidence import evidence_of
 from apportion.monitors.config import Config, Monitor
@@ -30,6 +27,8 @@ from apportion.monitors.store.locks import GLANCE, LockedError, only_writer
 from apportion.monitors.store.merging import Kept, deliver
 from apportion.monitors.store.tables import FIT_LOG, MESSAGE_LOG, Store, table_names
 from apportion.monitors.vigil import Vigil
+from apportion.plan.spec import REREAD
+from apportion.recipe import Recipe
 from apportion.results.result import Result
 
 
@@ -72,11 +71,11 @@ def _start(
     monitor: Monitor, fit: Fit, since: datetime.datetime | None, stored: dict[str, _Resumable] | None
 ) -> datetime.datetime | None:
     """Where to recompute from, so that the store ends as a full run would leave it. None is everything."""
-    chunker = fit.calculator.chunks
-    if since is None or stored is None or not isinstance(chunker, PeriodBasedChunker):
+    period = fit.calculator.spec.chunking.period
+    if since is None or stored is None or not period:
         return None
     if monitor.name not in stored:
-        return chunker.start_of(since)
+        return period.start_of(since)
     # Without score columns, a class that appears in one chunk enters every chunk's average.
     options = monitor.options
     open_classes = options.get("problem_type") == "classification_multiclass" and "y_pred_proba" not in options
@@ -85,11 +84,11 @@ def _start(
 
 def _census(result: Result, spans: Sequence[Span]) -> list[Extent] | None:
     first, last = zip(*spans, strict=True)
-    with contextlib.suppress(InvalidDataError), Run(result.calculator, result.request, again=True) as run:
-        layout = run.layout()
-        table = run.session.register(pa.table({"place": range(len(spans)), "first_time": first, "last_time": last}))
-        query = run.rows(layout, by_row=False).query("store.census", spans=table, labelled=layout.labelled)
-        return [Extent(*found) for found in run.session.fetch(query)]
+    with contextlib.suppress(InvalidDataError), result.calculator.reading(result.request, REREAD) as reading:
+        job, session = reading.job(reading.layout()), reading.source.session
+        table = session.register(pa.table({"place": range(len(spans)), "first_time": first, "last_time": last}))
+        query = job.rows().query("monitors/store.census", spans=table, labelled=job.layout.labelled)
+        return [Extent(*found) for found in session.fetch(query)]
     return None
 
 
@@ -102,7 +101,7 @@ def _compute(
     night.results[monitor.name] = result
     delivery.fit = {"fitted_at": fit.time, "calculator": monitor.kind.__name__, "settings": monitor.settings}
     delivery.fit |= {"reference": delivery.run["reference"], "digest": fit.digest}
-    delivery.fit["clock"] = f"{calculator.timestamp_column} in {calculator.timezone}"
+    delivery.fit["clock"] = f"{calculator.spec.time} in {calculator.spec.reading.timezone}"
     delivery.fit["reference_digest"] = fit.reference_digest
     delivery.chunks, delivery.history = result.to_arrow(), evidence_of(result)
     delivery.census = functools.partial(_census, result)
@@ -114,7 +113,7 @@ def _compute(
     require_inputs(result, labels_too=False)
 
 
-def _watch_labels(monitor: Monitor, calculator: Calculator, night: Night, unmatched: dict[str, int]) -> None:
+def _watch_labels(monitor: Monitor, calculator: Recipe, night: Night, unmatched: dict[str, int]) -> None:
     if monitor.targets:
         unmatched[monitor.name] = unmatched_labels(monitor, calculator)
         if not arrived(monitor) and (notice := f"No label file matches {monitor.targets} yet.") not in night.notices:
@@ -196,7 +195,7 @@ def run(
     config, night = monitoring.config, Night()
     monitors, vigil = config.chosen(name), Vigil(as_of or now(), config.fresh_within, config.mutes)
     for monitor in monitors if since else ():
-        periodic = isinstance(monitor.calculator(None).chunks, PeriodBasedChunker)
+        periodic = monitor.calculator(None).spec.chunking.period
         require(periodic, f"--since needs period chunks, and [monitors.{monitor.name}] has no chunk_period.")
     require_apart(config)
     options = {"since": since, "stored": _look_ahead(monitoring, monitors, since), "replace": replace}

@@ -64,7 +64,7 @@ class Survey:
     def numbers(self, name: str) -> dict[str, Any]:
         """The column's rows, kinds of value, lowest and highest. The last two are None unless it is numeric."""
         column = self.source.natural(name)
-        query = render("survey.column", table=self.source.table.sql, column=column)
+        query = render("monitors/survey.column", table=self.source.table.sql, column=column)
         return dict(zip(("rows", "kinds", "lowest", "highest"), self.source.session.one(query), strict=True))
 
     def is_probability(self, name: str) -> bool:
@@ -75,12 +75,12 @@ class Survey:
         """The label whose rows have the highest scores."""
         label = Labels.count(self.source, [name]).class_number(name, list(labels), signed=False)
         context = {"table": self.source.table.sql, "label": label, "score": self.source.number(score)}
-        return labels[self.source.session.one(render("survey.scored_highest", **context))[0]]
+        return labels[self.source.session.one(render("monitors/survey.scored_highest", **context))[0]]
 
     def rows_by_hour(self, timestamp: str) -> "pd.Series":
         times = read_timestamps(self.source, timestamp)
         table = self.source.session.arrow(
-            render("survey.hours", table=self.source.table.sql, time=times.local(times.sql))
+            render("monitors/survey.hours", table=self.source.table.sql, time=times.local(times.sql))
         )
         return table.to_pandas().set_index("hour")["rows"]
 
@@ -88,7 +88,7 @@ class Survey:
         """The columns that are the calendar, or a counter. They drift by their nature."""
         columns = {name: column.sql for name in names if (column := self.source.natural(name)).is_numeric}
         context = {"time": read_timestamps(self.source, timestamp).sql, "columns": columns.values()}
-        (found,) = self.source.session.one(render("survey.trends", table=self.source.table.sql, **context))
+        (found,) = self.source.session.one(render("monitors/survey.trends", table=self.source.table.sql, **context))
         rising = {name for name, trend in zip(columns, found, strict=True) if abs(trend or 0) > _CLOCKLIKE}
         return [name for name in names if name in rising or re.fullmatch(_CALENDAR, name.lower())]
 

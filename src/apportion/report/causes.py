@@ -6,18 +6,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from apportion.errors import ApportionError
+from apportion.explain.change import is_explainable
+from apportion.explain.explanation import Explanation
+from apportion.explain.worst import has_effects, worst_rows
 from apportion.incidents.evidence import DISTANCE, GAP, REALIZED
 from apportion.incidents.grouping import BROKEN
+from apportion.plots.distributions import plot_incident
 from apportion.report.charts import series_title
 from apportion.report.monitors import Monitor, held_chunks
 from apportion.report.stories import Story
-from apportion.results.explain import is_explainable
-from apportion.results.explanation import Explanation
-from apportion.results.privacy import slicing_columns
 from apportion.results.result import Result
-from apportion.results.summary import all_series
-from apportion.results.worst import has_effects, worst_rows
 from apportion.source.opening import Data
+from apportion.tables.privacy import slicing_columns
+from apportion.tables.summary import all_series
 
 MOST_EXPLAINED = 3
 _WORST_ROWS, _WORST_COLUMNS, _MOST_TRIED = 8, 20, 20
@@ -64,8 +65,6 @@ class Inquiry:
                     break
 
     def _cause(self, story: Story) -> Cause:
-        from apportion.results.distribution_plots import plot_incident
-
         cause, held = Cause(), list(self._held(story))
         for series, result, chunks in held:
             if series.kind == DISTANCE and "histogram" in result.table.column_names and not cause.distribution:
@@ -102,7 +101,7 @@ class Inquiry:
             return
         worst = worst.drop(columns=["row_index", "chunk_index", component.contribution_column])
         calculator = result.calculator
-        made_of = calculator.columns_read() if calculator.target_columns() else [component.column]
+        made_of = calculator.spec.inputs if calculator.spec.labels else [component.column]
         first = ["chunk_key", "effect", result.request.identifier, *self.asked, *made_of, *self.by, *columns]
         names = [name for name in dict.fromkeys([*first, *worst.columns]) if name in worst.columns]
         cause.worst = worst[names[: _WORST_COLUMNS + len(self.asked)]]

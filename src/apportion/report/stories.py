@@ -15,7 +15,7 @@ from apportion.incidents.wording import ranked_series
 from apportion.report.charts import course_chart, in_segment, series_title
 from apportion.report.monitors import Monitor
 from apportion.report.times import Span, is_undated
-from apportion.results.summary import number, plural
+from apportion.tables.summary import number, plural
 
 MOST_STORIES = 100
 _MOST_COMPANIONS = 8

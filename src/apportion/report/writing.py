@@ -9,10 +9,10 @@ from apportion.arguments import Names, as_names
 from apportion.database.output import replacing
 from apportion.errors import require
 from apportion.incidents.incidents import Incidents, Results, find_incidents, named_results
-from apportion.overwriting import is_report, require_replaceable
-from apportion.results.privacy import shown_columns
-from apportion.results.summary import cell, number, plural
 from apportion.source.opening import Data
+from apportion.source.overwriting import is_report, require_replaceable
+from apportion.tables.privacy import shown_columns
+from apportion.tables.summary import cell, number, plural
 
 _FOLDER = Path(__file__).parent
 

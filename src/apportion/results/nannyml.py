@@ -1,17 +1,12 @@
 """What NannyML's scripts ask of a result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-import pyarrow as pa
+from typing import Any
 
 from apportion.errors import choose
-from apportion.metrics.components import Component
-from apportion.results.wide import stems
-
-if TYPE_CHECKING:
-    from apportion.calculators.base import Calculator
+from apportion.tables.outcome import Outcome
+from apportion.tables.wide import stems
 
 
 class MetricName(str):
@@ -47,11 +42,7 @@ def _of_key(field: str) -> Callable[["NannyMLResult", Key], Any]:
     return series
 
 
-class NannyMLResult:
-    calculator: "Calculator"
-    components: Sequence[Component]
-    table: pa.Table
-
+class NannyMLResult(Outcome):
     def to_df(self, multilevel: bool = True) -> Any:
         raise NotImplementedError
 
@@ -65,7 +56,7 @@ class NannyMLResult:
 
     @property
     def timestamp_column_name(self) -> str | None:
-        return self.calculator.timestamp_column
+        return self.calculator.spec.time
 
     @property
     def metrics(self) -> list[MetricName]:

@@ -35,7 +35,7 @@ class AlertCountRanker:
 
 def _performance(result: Result) -> Any:
     require(
-        as_result(result).calculator.target_columns(),
+        as_result(result).calculator.spec.labels,
         "The performance result must be realized or estimated performance.",
     )
     require(len(result.components) == 1, "Filter the performance result to one metric.")

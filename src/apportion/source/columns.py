@@ -1,5 +1,6 @@
 """Gives columns their meaning: a number, a category, a weight. Casting and validation happen here, once."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Mapping
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 from apportion.database.session import Session
 from apportion.database.templates import identifier, list_literal, literal, render
-from apportion.errors import InvalidDataError, unknown
+from apportion.errors import InvalidDataError, QueryError, unknown
 from apportion.source import numbers
 from apportion.source.options import ReadOptions
 from apportion.source.table import POSITION, Table, find_column
@@ -32,6 +33,13 @@ class Column:
     @property
     def is_zoned(self) -> bool:
         return self.type.startswith("TIMESTAMP") and ("TZ" in self.type or "ZONE" in self.type)
+
+    @property
+    def widest(self) -> str:
+        """The type in which arithmetic on it neither overflows nor rounds early. Whole numbers stay whole."""
+        if not self.is_numeric:
+            return self.type
+        return "HUGEINT" if "INT" in self.type and self.type != "UHUGEINT" else "DOUBLE"
 
     @property
     def kind(self) -> str | None:
@@ -90,6 +98,7 @@ class Source:
         """False for a table that exists only where the exported query will run."""
         self.portable = portable
         """The SQL will run again on other rows, so it may assume nothing that merely holds for these."""
+        self.row_count = 0
         self.types_read: dict[str, str] = {}
         self._checks: list[Check] = []
         self._notations: dict[str, tuple[str, str | None]] = {}
@@ -121,10 +130,10 @@ class Source:
         return find_column(name, self.table.types) is not None
 
     def inspect(self, question: str, **context: Any) -> list[tuple[Any, ...]]:
-        """Ask one of the questions of sql/inspect.sql.jinja about the rows."""
+        """Ask one of the questions of sql/source/inspect.sql.jinja about the rows."""
         if not self.readable:
             return []
-        return self.session.fetch(render(f"inspect.{question}", table=self.table.sql, **context))
+        return self.session.fetch(render(f"source/inspect.{question}", table=self.table.sql, **context))
 
     def check(self, value: str, broken: str, shown: str, problem: str, remedy: str) -> str:
         self._checks.append(check := Check(broken, shown, problem, remedy))
@@ -135,15 +144,16 @@ class Source:
         self._checks.append(check := Check(f"{value} IS NULL AND {needed}", shown, problem, remedy))
         return render("values.present", value=value, needed=needed, message=check.message)
 
-    def diagnose(self, error: InvalidDataError) -> InvalidDataError:
-        """The error of a failed check, with a count and an example."""
-        for check in self._checks:
-            if str(error) == check.message:
+    def diagnose(self) -> InvalidDataError | None:
+        """Once a query has failed: the first check that some row breaks, with a count and an example."""
+        for check in dict.fromkeys(self._checks):
+            with contextlib.suppress(QueryError):  # The file itself may be at fault.
                 ((count, example),) = self.inspect("offenders", broken=check.broken, shown=check.shown)
-                example = "a missing value" if example is None else repr(example)
-                rows = "1 row" if count == 1 else f"{count:,} rows"
-                return InvalidDataError(f"{check.problem} in {rows}, such as {example}. {check.remedy}")
-        return error
+                if count:
+                    example = "a missing value" if example is None else repr(example)
+                    rows = "1 row" if count == 1 else f"{count:,} rows"
+                    return InvalidDataError(f"{check.problem} in {rows}, such as {example}. {check.remedy}")
+        return None
 
     def raw(self, name: str) -> Column:
         """The column as stored, but for NaN, which is missing."""
@@ -174,9 +184,9 @@ class Source:
 
     def count_rows(self, time: str | None) -> int:
         """The extent of the times will be asked for anyway, and comes with a count."""
-        if time and (extent := self.extent(self.raw(time))):
-            return extent.rows
-        return sum(count for (count,) in self.inspect("row_count"))
+        extent = self.extent(self.raw(time)) if time else None
+        self.row_count = extent.rows if extent else sum(count for (count,) in self.inspect("row_count"))
+        return self.row_count
 
     def _stored(self, name: str) -> str:
         return identifier(find_column(name, self.table.types) or name)
@@ -281,7 +291,7 @@ class Source:
         problem = f"The identifier {name!r} of the {what} has lost digits as a float of 2^{bits} or more"
         checked = self.check(column.sql, rounded, column.sql, problem, "Store identifiers as integers or text.")
         if not self._never(rounded):
-            raise self.diagnose(InvalidDataError(self._checks[-1].message))
+            raise self.diagnose() or InvalidDataError(self._checks[-1].message)
         return Column(checked, column.type)
 
     def require_unique(self, name: str, what: str = "data") -> bool:

@@ -35,7 +35,7 @@ def _globs(session: Session, pattern: Pattern) -> list[str]:
     """The first spelling by which DuckDB finds today just the files that we do, in their order."""
     files, differences = expand(pattern), []
     for globs in _candidates(pattern, files):
-        seen = [Path(name) for (name,) in session.fetch(render("read.files", paths=literal(globs)))]
+        seen = [Path(name) for (name,) in session.fetch(render("source/read.files", paths=literal(globs)))]
         if seen == files:
             return globs
         differences += sorted(set(seen) ^ set(files))
@@ -49,4 +49,4 @@ def lasting_paths(session: Session, patterns: Sequence[Pattern]) -> str:
     """The leading arguments of a reading function."""
     each = [_globs(session, pattern) for pattern in without_by_products(patterns)]
     paths = list(dict.fromkeys(path for globs in each for path in globs))
-    return render("read.lasting_paths", paths=paths, spare=any(len(globs) > 1 for globs in each))
+    return render("source/read.lasting_paths", paths=paths, spare=any(len(globs) > 1 for globs in each))

@@ -19,7 +19,7 @@ def identifying_columns(source: Source, names: Iterable[str]) -> dict[str, str]:
     columns = {name: column for name, column in columns.items() if column.kind != "BOOLEAN"}
     if not columns:
         return {}
-    query = render("identifying", table=source.table.sql, columns=columns.values(), sample=_SAMPLE)
+    query = render("source/identifying", table=source.table.sql, columns=columns.values(), sample=_SAMPLE)
     found = {}
     for (name, column), seen in zip(columns.items(), source.session.one(query), strict=True):
         rows, kinds = seen["rows"], seen["kinds"]

@@ -1,6 +1,7 @@
 """Reads class labels, however they are typed or spelled, as class numbers."""
 
 import decimal
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from apportion import limits
-from apportion.database.templates import render
+from apportion.database.session import Session
+from apportion.database.templates import literal, render
 from apportion.errors import InvalidDataError, listing
 from apportion.source.columns import Column, Source
 from apportion.source.numbers import MISSING_WORDS
@@ -26,14 +28,13 @@ def plain(label: object) -> Label:
     return label if isinstance(label, int) else str(label)
 
 
+@functools.lru_cache(maxsize=10_000, typed=True)
 def _meaning(label: Label) -> Label:
-    """What makes two spellings one label: 1, 1.0, '1' and 'TRUE' mean the same, as do 'Yes' and 'yes '."""
+    """What makes two spellings one label. SQL says, so that the macros and exported queries read labels alike."""
     if isinstance(label, int):
         return label
-    text = str(label).strip().casefold()
-    if whole := re.fullmatch(r"([-+]?(?:0|[1-9]\d*))([.,]0{1,2})?", text):
-        return int(whole[1])
-    return {"true": 1, "false": 0}.get(text, text)
+    (text,) = Session().one(f"SELECT {render('source/labels.meaning', text=literal(str(label)))}")
+    return int(text) if re.fullmatch(r"-?(0|[1-9]\d*)", text) else text
 
 
 def _is_missing(label: Label) -> bool:
@@ -63,8 +64,6 @@ class Labels:
     columns: dict[str, Column]
     counts: dict[str, Counter[Label]]
     blanks: set[str]
-    all_hold: bool
-    """The condition given to `count` is known to hold in every row."""
 
     @classmethod
     def of_zeros_and_ones(cls, source: Source, names: Sequence[str]) -> "Labels | None":
@@ -75,10 +74,10 @@ class Labels:
             if extent is None or not {extent.lowest, extent.highest} <= {0, 1}:
                 return None
             blanks |= {name} if extent.missing else set()
-        return cls(source, columns, {name: Counter([0, 1]) for name in names}, blanks, all_hold=False)
+        return cls(source, columns, {name: Counter([0, 1]) for name in names}, blanks)
 
     @classmethod
-    def count(cls, source: Source, names: Sequence[str], condition: str = "false") -> "Labels":
+    def count(cls, source: Source, names: Sequence[str]) -> "Labels":
         columns = {}
         for name in names:
             column = source.raw(name)
@@ -87,9 +86,9 @@ class Labels:
         counts: dict[str, Counter[Label]] = {name: Counter() for name in columns}
         blanks = set()
         most = limits.LIMITS["classes"][0] + len(MISSING_WORDS)
-        keys = [*(column.sql for column in columns.values()), condition]
-        found = source.inspect("census", columns=keys, most=3 * most**2) if columns else []
-        for *values, _, rows in found:
+        keys = [column.sql for column in columns.values()]
+        found = source.inspect("census", columns=keys, most=2 * most**2) if columns else []
+        for *values, rows in found:
             for name, value in zip(columns, values, strict=True):
                 if value is None:
                     blanks.add(name)
@@ -98,9 +97,7 @@ class Labels:
         for name, column in columns.items():
             if len(counts[name]) > most:
                 limits.enforce("classes", source.inspect("distinct_count", column=column.sql)[0][0])
-        return cls(
-            source, columns, counts, blanks, bool(found) and all(row[-2] for row in found) and not source.portable
-        )
+        return cls(source, columns, counts, blanks)
 
     def stated(self, name: str, declared: Sequence[Label] = ()) -> Counter[Label]:
         """The labels of a column, less the words for a missing value that no one has declared a class."""
@@ -169,8 +166,11 @@ class Labels:
         """Every row is known to have a label."""
         return not self.source.portable and name not in self.blanks and self.stated(name) == self.counts[name]
 
-    def class_number(self, name: str, classes: Sequence[Label], *, signed: bool = False) -> str:
-        """SQL for the position of a row's label among the classes. With `signed`, -1 is the first class too."""
+    def class_number(self, name: str, classes: Sequence[Label], *, signed: bool = False, closed: bool = True) -> str:
+        """SQL for the position of a row's label among the classes. With `signed`, -1 is the first class too.
+
+        Unless the classes are `closed`, any word would be one more, even a word for a missing value.
+        """
         column = self.columns[name]
         spellings = list(self.counts[name])
         if self.source.portable or not spellings:
@@ -187,4 +187,9 @@ class Labels:
         if not self.source.portable and column.type != "VARCHAR" and all(key == at for key, at in numbers.items()):
             return f"CAST({value} AS SMALLINT)"
         message = f"Column {name!r} has a label other than {listing(classes)}. Correct it, or fit and export again."
-        return render("values.class_number", value=value, numbers=numbers, message=message)
+        meanings: dict[str, int | None] = {}
+        if self.source.portable and column.type == "VARCHAR":  # It may meet other spellings where it runs.
+            worded = not closed and any(isinstance(_meaning(label), str) for label in classes)
+            meanings = dict.fromkeys([""] if worded else MISSING_WORDS)
+            meanings |= {str(_meaning(label)): number for label, number in reversed(numbers.items())}
+        return render("source/labels.class_number", value=value, numbers=numbers, meanings=meanings, message=message)

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from apportion.database.session import BATCH_ROWS, Connection, Relation, Session, connection_of, using
 from apportion.database.templates import identifier, render
-from apportion.errors import InvalidArgumentsError, InvalidDataError, require, unknown
+from apportion.errors import InvalidArgumentsError, InvalidDataError, NotExportableError, QueryError, require, unknown
 from apportion.source import files, strays, text
 from apportion.source.delimited import find_layout, tidy
 from apportion.source.frames import as_arrow
@@ -37,7 +37,7 @@ def quote_table_name(name: str) -> str:
 
 def _catalog(connection: Connection) -> list[tuple[Any, ...]]:
     with using(connection):
-        return connection.sql(render("read.catalog")).fetchall()
+        return connection.sql(render("source/read.catalog")).fetchall()
 
 
 def refuse_folder_alike(table: str, folder: Path = Path()) -> None:
@@ -95,7 +95,7 @@ class Opener:
         """Read once what is slow or impossible to read twice. Columns left behind stay listed, as suggestions."""
         numbered = POSITION not in table.types and not self.session.setting("preserve_insertion_order")
         columns = self._narrow(table.types) + [POSITION] * (POSITION in table.types and not self.everything)
-        stored = self.session.store(render("read.copy", table=table.sql, columns=columns, numbered=numbered))
+        stored = self.session.store(render("source/read.copy", table=table.sql, columns=columns, numbered=numbered))
         return dataclasses.replace(table, sql=stored, types=table.types | self.session.types(stored))
 
     def _files(self, patterns: list[files.Pattern]) -> Table:
@@ -105,16 +105,18 @@ class Opener:
             self.session.read_pages_on_demand()
             return parquet_table(self.session, found, paths, self.wanted, self.options.timezone)
         if self.portable:
-            require(not self.options.encoding, "encoding= needs Python at run time. Save the file as UTF-8.")
+            if self.options.encoding:
+                raise NotExportableError("encoding= needs Python at run time. Save the file as UTF-8.")
             return self._text(kind, found, paths)
         if not self.options.encoding:
             # What DuckDB refuses gets another try: numbers such as "1 000" as text, and then mixed line ends tidied.
             for numbers in dict.fromkeys([self.numbers if kind == "csv" else (), ()]):
                 try:
-                    return self._copy_text(kind, found, numbers)
-                except InvalidDataError as error:
-                    if isinstance(error, strays.StrayRowError):
-                        raise
+                    return self._copy(self._text(kind, found, numbers=numbers))
+                except strays.StrayRowError:
+                    raise
+                except InvalidDataError:
+                    continue
         with tempfile.TemporaryDirectory(prefix="apportion-") as folder:
             copies = {}
             for at, path in enumerate(found):
@@ -122,18 +124,11 @@ class Opener:
                 place.mkdir(parents=True, exist_ok=True)
                 copies[tidy(path, self.options.encoding, place / f"{at}.{kind}")] = path
             try:
-                return self._copy_text(kind, list(copies))
+                return self._copy(self._text(kind, list(copies)))
             except InvalidDataError as error:
-                raise text.explain_text_error(error, copies) from None
-
-    def _copy_text(self, kind: str, found: list[Path], numbers: Collection[str] = ()) -> Table:
-        try:
-            return self._copy(self._text(kind, found, numbers=numbers))
-        except InvalidDataError as error:
-            layouts = ((path, find_layout(path, self.wanted, self.options)) for path in found)
-            if str(error) == strays.IN_BODY and (located := strays.find_in_body(layouts)):
-                raise located from None
-            raise
+                sought = copies if kind == "csv" and isinstance(error, QueryError) else ()
+                stray = strays.find_in_body((path, find_layout(path, self.wanted, self.options)) for path in sought)
+                raise text.explain_text_error(stray or error, copies) from None
 
     def _text(self, kind: str, found: list[Path], paths: str | None = None, numbers: Collection[str] = ()) -> Table:
         if kind == "csv":

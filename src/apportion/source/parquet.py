@@ -45,7 +45,7 @@ def parquet_table(session: Session, files: Sequence[Path], paths: str, wanted: C
     @functools.cache
     def read(named: bool, partitioned: bool = False) -> Table:
         several = len(files) > 1 or "*" in paths
-        sql = render("read.parquet", paths=paths, several=several, partitioned=partitioned, named=named)
+        sql = render("source/read.parquet", paths=paths, several=several, partitioned=partitioned, named=named)
         return Table(sql, session.types(sql), parquet_files=len(files))
 
     meanings = functools.cache(_meanings)
@@ -83,7 +83,9 @@ def parquet_table(session: Session, files: Sequence[Path], paths: str, wanted: C
             remade[name] = [f"CAST({column.sql} AS DOUBLE) / {PER_SECOND[one_meaning(name).split()[-1]]}"]
     if not remade:
         return table
-    sql = render("read.remade", table=table.sql, columns={name: [identifier(name)] for name in table.types} | remade)
+    sql = render(
+        "source/read.remade", table=table.sql, columns={name: [identifier(name)] for name in table.types} | remade
+    )
     return Table(sql, session.types(sql), table.untyped)
 
 

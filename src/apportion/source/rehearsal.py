@@ -27,8 +27,8 @@ def rehearse(relation: Relation, wanted: Collection[str] | None) -> None:
     with using(connection), connection.cursor() as cursor:
         query = relation.sql_query()
         ((path,),) = connection.sql("SELECT current_setting('search_path')").fetchall()
-        views = [sql for (sql,) in connection.sql(render("read.views")).fetchall()]
-        committed = {sql for (sql,) in cursor.sql(render("read.views")).fetchall()}
+        views = [sql for (sql,) in connection.sql(render("source/read.views")).fetchall()]
+        committed = {sql for (sql,) in cursor.sql(render("source/read.views")).fetchall()}
         with contextlib.suppress(duckdb.Error):
             cursor.execute(f"SET search_path = {literal(path)}")
         for sql in views:
@@ -36,7 +36,7 @@ def rehearse(relation: Relation, wanted: Collection[str] | None) -> None:
                 with contextlib.suppress(duckdb.Error):
                     cursor.execute(re.sub(r"^CREATE VIEW", "CREATE TEMP VIEW", sql))
         try:
-            trial = render("read.every_value", query=query, columns=narrow(relation.columns, wanted))
+            trial = render("source/read.every_value", query=query, columns=narrow(relation.columns, wanted))
             plan = cursor.execute(f"EXPLAIN (FORMAT json) {trial}").fetchall()
         except duckdb.Error:
             return

@@ -51,7 +51,9 @@ def stitched(
         if key and not all(counts.values()):
             holders = [str(path) for path in files if counts[path]]
             kind = columns[0].type if alike else "VARCHAR"
-            values.append(render("read.folder_value", key="|".join(map(re.escape, key)), holders=holders, type=kind))
+            values.append(
+                render("source/read.folder_value", key="|".join(map(re.escape, key)), holders=holders, type=kind)
+            )
         elif len(names) < 2:
             continue
         made[(names or key)[0]] = (values, names)
@@ -64,6 +66,8 @@ def _with_columns(
 ) -> Table:
     spent = {FILE, *(name for _, names in made.values() for name in names)}
     columns = {name: [identifier(name)] for name in table.types if name not in spent or name in made}
-    sql = render("read.remade", table=table.sql, columns=columns | {name: pair[0] for name, pair in made.items()})
+    sql = render(
+        "source/read.remade", table=table.sql, columns=columns | {name: pair[0] for name, pair in made.items()}
+    )
     types = session.types(sql)
     return dataclasses.replace(table, sql=sql, types=types, untyped=frozenset(untyped & set(types)), parquet_files=0)

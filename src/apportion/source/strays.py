@@ -24,7 +24,7 @@ _LABEL = (
 )
 _TOTALS = "a row of totals"
 _FEW_TERMS = 4  # With fewer, a value equals the sum of the others by chance: 1, 2, 3.
-IN_BODY = "The CSV file has a row of totals among its data. Remove it."
+_IN_BODY = "The CSV file has a row of totals among its data. Remove it."
 
 
 class StrayRowError(InvalidDataError):
@@ -100,12 +100,12 @@ class _Edge:
         suspects = [at for at, value in amounts.items() if labelled or self.stands_out(at, value)]
         if not suspects or (not labelled and 2 * len(suspects) < len(amounts) - 1):
             return False
-        table = render("read.csv", runs=[(layout, path_list([path]))], numbers=(), named=False, guard=None)
+        table = render("source/read.csv", runs=[(layout, path_list([path]))], numbers=(), named=False, guard=None)
         values = [
             numbers.parse_sql(identifier(layout.columns[at]), self.point, numbers.currency_of(self.row[at]))
             for at in amounts
         ]
-        ((totals, counts),) = session.fetch(render("inspect.totals", table=f"({table})", columns=values))
+        ((totals, counts),) = session.fetch(render("source/inspect.totals", table=f"({table})", columns=values))
         agreeing = 0
         for (at, value), total, count in zip(amounts.items(), totals, counts, strict=True):
             if value in (0, 1) or self.row[at] in self.column(at):  # A flag or a constant agrees by chance.
@@ -142,7 +142,7 @@ def guard(layouts: Sequence[CsvLayout], typed: Collection[str]) -> str | None:
     figures = cells and all(re.fullmatch(r"[-+]?\d[-\d.,/: TZ+]*", cell) for cell in cells)
     if not alike or not figures or name.lower() in typed:
         return None
-    return render("read.no_label", text=identifier(name), pattern=_LABEL, message=IN_BODY)
+    return render("source/read.no_label", text=identifier(name), pattern=_LABEL, message=_IN_BODY)
 
 
 def find_in_body(layouts: Iterable[tuple[Path, CsvLayout | None]]) -> StrayRowError | None:

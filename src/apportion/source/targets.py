@@ -18,7 +18,7 @@ def _keys(source: Source, targets: Source, key: str) -> tuple[str, str]:
 def count_matches(source: Source, targets: Source, key: str) -> list[int]:
     """The labels, and those of them that are of one of the source's rows."""
     tables = {"source": source.table.sql, "targets": targets.table.sql}
-    return list(source.session.one(render("read.matches", **tables, keys=_keys(source, targets, key))))
+    return list(source.session.one(render("source/read.matches", **tables, keys=_keys(source, targets, key))))
 
 
 def join_targets(
@@ -43,7 +43,7 @@ def join_targets(
         late[found] = column.text if as_text else column.sql
         untyped = untyped | {found} if as_text else untyped - {found}
     joined = render(
-        "read.with_targets",
+        "source/read.with_targets",
         source=source.table.sql,
         targets=targets.table.sql,
         position=source.position,

@@ -47,7 +47,7 @@ def csv_table(
     guard = strays.guard(list(layouts.values()), typed)
 
     def read(named: bool) -> Table:
-        return _text_table(render("read.csv", runs=runs, numbers=typed, named=named, guard=guard), types, hint)
+        return _text_table(render("source/read.csv", runs=runs, numbers=typed, named=named, guard=guard), types, hint)
 
     return stitched(session, read, list(layouts), wanted, lambda path: layouts[path].columns)
 
@@ -55,10 +55,10 @@ def csv_table(
 def json_table(session: Session, files: Sequence[Path], paths: str, wanted: Collection[str]) -> Table:
     @functools.cache
     def keys(paths: str) -> list[str]:
-        return [key for (key,) in session.fetch(render("read.json_keys", paths=paths))]
+        return [key for (key,) in session.fetch(render("source/read.json_keys", paths=paths))]
 
     def read(named: bool) -> Table:
-        sql = render("read.json", paths=paths, keys=keys(paths), named=named)
+        sql = render("source/read.json", paths=paths, keys=keys(paths), named=named)
         return _text_table(sql, dict.fromkeys(keys(paths), "VARCHAR"), ".")
 
     if not keys(paths):

@@ -47,13 +47,15 @@ class Form:
         return {}
 
     def insert(self, name: str, query: str) -> None:
-        self.replace(name, render("store.union", table=self.source(name), query=query) if self.has(name) else query)
+        self.replace(
+            name, render("monitors/store.union", table=self.source(name), query=query) if self.has(name) else query
+        )
 
     def delete(self, name: str, where: str) -> None:
         self.replace(name, f"SELECT * FROM {self.source(name)} WHERE ({where}) IS NOT TRUE")
 
     def update(self, name: str, values: dict[str, str], where: str) -> None:
-        self.replace(name, render("store.updated", table=self.source(name), values=values, where=where))
+        self.replace(name, render("monitors/store.updated", table=self.source(name), values=values, where=where))
 
     def run(self, template: str, /, **context: Any) -> list[tuple[Any, ...]]:
         return self.session.fetch(render(template, **context))
@@ -63,7 +65,7 @@ class DatabaseForm(Form):
     def __init__(self, connection: Connection, path: Path, database: str) -> None:
         super().__init__(connection, path)
         self._database = database
-        self._names = {name for (name,) in self.run("store.tables_and_views", database=database)}
+        self._names = {name for (name,) in self.run("monitors/store.tables_and_views", database=database)}
 
     def names(self) -> list[str]:
         return sorted(self._names)
@@ -89,7 +91,7 @@ class DatabaseForm(Form):
         self.session.fetch(f"DELETE FROM {self.source(name)} WHERE {where}")
 
     def update(self, name: str, values: dict[str, str], where: str) -> None:
-        self.run("store.update", table=self.source(name), values=values, where=where)
+        self.run("monitors/store.update", table=self.source(name), values=values, where=where)
 
 
 class ParquetForm(Form):
@@ -107,7 +109,7 @@ class ParquetForm(Form):
     def source(self, name: str) -> str:
         if name in self._changed:
             return f"({self._changed[name]})"
-        return render("store.parquet", paths=path_list([self.path / f"{name}.parquet"]))
+        return render("monitors/store.parquet", paths=path_list([self.path / f"{name}.parquet"]))
 
     def replace(self, name: str, query: str) -> None:
         self._changed[name] = query
@@ -157,7 +159,7 @@ class ParquetForm(Form):
 def _rewrite(connection: Connection, path: Path, fill: Callable[[], object]) -> None:
     """Make the file anew, in a format that DuckDB 1.0 and later read. DuckDB cannot open a half-made one."""
     with replacing(path) as draft, using(connection):
-        connection.execute(render("store.create", path=draft, name="draft"))
+        connection.execute(render("monitors/store.create", path=draft, name="draft"))
         try:
             fill()
         finally:
@@ -171,7 +173,7 @@ def upgrade_readers(connection: Connection, path: Path, ours: list[str]) -> None
         connection.execute("COPY FROM DATABASE results TO draft; CHECKPOINT results; DETACH results")
 
     with using(connection):
-        ((needed,),) = connection.execute(render("store.needs_older_format", ours=ours)).fetchall()
+        ((needed,),) = connection.execute(render("monitors/store.needs_older_format", ours=ours)).fetchall()
     if needed:
         with contextlib.suppress(ApportionError):  # The results are stored by now, whatever comes of this.
             _rewrite(connection, path, copy)
@@ -181,7 +183,7 @@ def upgrade_readers(connection: Connection, path: Path, ours: list[str]) -> None
 def reading(connection: Connection, path: Path, patience: Patience, attached_as: str | None) -> Iterator[Form]:
     if not is_database(path) or not path.exists():
         yield ParquetForm(connection, path)
-    elif attached_as and connection.sql(render("store.is_attached", name=attached_as)).fetchall():
+    elif attached_as and connection.sql(render("monitors/store.is_attached", name=attached_as)).fetchall():
         yield DatabaseForm(connection, path, attached_as)
     else:
         attach(connection, path, "results", patience, read_only=True)

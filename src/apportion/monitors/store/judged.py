@@ -45,7 +45,7 @@ def stored_monitors(store: Store, names: Sequence[str]) -> dict[str, Stored]:
     found = {}
     for name in names:
         if (fit := store.latest_fit(name)) and fit["digest"]:
-            query = render("store.evidence", history=store.form.source(HISTORY), fit_id=fit["fit_id"])
+            query = render("monitors/store.evidence", history=store.form.source(HISTORY), fit_id=fit["fit_id"])
             evidence = store.form.session.arrow(query)
             if "analysis" in evidence["chunk_period"].unique().to_pylist():
                 found[name] = Stored(fit["fit_id"], fit["digest"], fit["judged_from"], evidence)

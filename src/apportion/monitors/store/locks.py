@@ -63,7 +63,7 @@ def attach(connection: Connection, path: Path, name: str, patience: Patience, *,
     def attached() -> bool:
         try:
             with using(connection):
-                connection.execute(render("store.attach", path=path, name=name, read_only=read_only))
+                connection.execute(render("monitors/store.attach", path=path, name=name, read_only=read_only))
         except InvalidDataError as error:
             # DuckDB has no class of error for a lock. These are its words on Unix, on Windows and within a process.
             if re.search("Could not set lock|already open in|used by another process|handle conflict", str(error)):

@@ -58,12 +58,12 @@ class _Merge:
         self.current = f"monitor = {literal(monitor)} AND is_current"
         self.long = self.session.register(delivery.chunks)
         history = self.session.register(delivery.history)
-        self.fresh = f"({render('store.as_history', table=history, run=delivery.run | {'monitor': monitor})})"
+        self.fresh = f"({render('monitors/store.as_history', table=history, run=delivery.run | {'monitor': monitor})})"
 
     def _chunks(self, table: str, lost: Mapping[int, str]) -> tuple[list[Chunk], dict[int, tuple[int, str]]]:
         """The analysis chunks, and the fit and the run of each."""
         clocks = {fit["fit_id"]: fit["clock"] for fit in self.store.records(FIT_LOG)}
-        found = self.form.run("store.extents", table=table)
+        found = self.form.run("monitors/store.extents", table=table)
         chunks = [
             Chunk(index, key, start and (start, end), Extent(*extent), clocks[fit], lost.get(index))
             for index, fit, _, key, start, end, *extent in found
@@ -78,7 +78,9 @@ class _Merge:
             self.form.update(HISTORY, {"is_current": "false"}, self.current)
         elif store.owns(HISTORY):
             shown = f"(SELECT * FROM {self.form.source(HISTORY)} WHERE {self.current})"
-            stored, origins = self._chunks(shown, dict(self.form.run("store.lost", stored=shown, fresh=self.fresh)))
+            stored, origins = self._chunks(
+                shown, dict(self.form.run("monitors/store.lost", stored=shown, fresh=self.fresh))
+            )
         verdict = decide(stored, self._chunks(self.fresh, {})[0], delivery.census, replace=delivery.replace)
 
         removed = {old.index for old in verdict.removed}
@@ -122,7 +124,7 @@ class _Merge:
         self.form.update(FIT_LOG, {"judged_from": judged_from}, f"fit_id = {fit['fit_id']}")
 
     def _moved(self, table: str, moves: str) -> str:
-        return render("store.moved", table=table, moves=moves)
+        return render("monitors/store.moved", table=table, moves=moves)
 
     def _among(self, condition: str) -> str:
         return f"chunk_period = 'analysis' AND chunk_index IN (SELECT was FROM {self.moves} WHERE {condition})"
@@ -140,19 +142,21 @@ class _Merge:
             earlier = f"{self.current} AND ({reference} OR {self._among('place IS NULL')})"
             self.form.update(HISTORY, {"is_current": "false"}, earlier)
             self._renumber(HISTORY, self.current)
-        self.form.insert(self.store.claim(HISTORY), render("store.long", fresh=self.fresh, arrivals=self.arrivals))
+        self.form.insert(
+            self.store.claim(HISTORY), render("monitors/store.long", fresh=self.fresh, arrivals=self.arrivals)
+        )
 
     def _write_chunks(self) -> None:
         name = self.store.claim(f"{self.monitor}_chunks")
         stored = self.form.source(name) if self.any_stay else None
         context = {"fresh": self.long, "arrivals": self.arrivals, "stored": stored, "moves": self.moves}
-        self.form.replace(name, render("store.long", **context))
+        self.form.replace(name, render("monitors/store.long", **context))
 
     def _write_instances(self, archive: bool) -> None:
         name, instances = f"{self.monitor}_instances", self.delivery.instances
         fresh = instances and self._moved(self.session.register(instances()), self.arrivals)
         if self.store.owns(name) and archive:
-            earlier = render("store.earlier_instances", table=self.form.source(name), moves=self.moves)
+            earlier = render("monitors/store.earlier_instances", table=self.form.source(name), moves=self.moves)
             self.form.insert(self.store.claim(earlier_instances(self.monitor)), earlier)
         if fresh and not self.any_stay:
             self.form.replace(self.store.claim(name), fresh)

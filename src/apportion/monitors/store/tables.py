@@ -10,8 +10,8 @@ from apportion.database.templates import identifier, literal, render
 from apportion.errors import StorageError
 from apportion.monitors.store.delivery import FITS, RUNS, new_run_id, now
 from apportion.monitors.store.forms import Form
-from apportion.results.names import CHUNK_COLUMNS, VALUE_COLUMNS
 from apportion.source.columns import Column
+from apportion.tables.names import CHUNK_COLUMNS, VALUE_COLUMNS
 
 FORMAT_VERSION = 1
 REGISTER, RUN_LOG, FIT_LOG = "apportion_store", "apportion_runs", "apportion_fits"
@@ -91,7 +91,9 @@ class Store:
 
     def last_start(self, monitor: str, moment: datetime.datetime) -> datetime.datetime | None:
         """The start of the last stored chunk that has rows and begins no later than the moment."""
-        return self.form.run("store.last_start", chunks=self.form.source(f"{monitor}_chunks"), moment=moment)[0][0]
+        return self.form.run("monitors/store.last_start", chunks=self.form.source(f"{monitor}_chunks"), moment=moment)[
+            0
+        ][0]
 
     def fit_id(self, fit: Mapping[str, Any]) -> int:
         latest = self.latest_fit(fit["monitor"])
@@ -123,14 +125,15 @@ class Store:
             *names[names.index(VALUE_COLUMNS[-1]) + 1 :],
         ]
         texts = {name: Column(identifier(name), types[name]).text for name in segments}
-        return f"({render('store.imported', table=table, segments=texts, shared=(*CHUNK_COLUMNS, *VALUE_COLUMNS))})"
+        shared = (*CHUNK_COLUMNS, *VALUE_COLUMNS)
+        return f"({render('monitors/store.imported', table=table, segments=texts, shared=shared)})"
 
     def migrate(self) -> None:
         """Enter the tables of an unnumbered store into the history. They stay as they are."""
         for table in [] if self._is_numbered else [name for name in self.ours if name.endswith("_chunks")]:
             run = {"run_id": new_run_id(), "monitor": table.removesuffix("_chunks"), "started_at": now()}
             run["fit_id"] = self.fit_id({"monitor": run["monitor"], "fitted_at": now(), "digest": None})
-            imported = render("store.as_history", table=self._imported(self.form.source(table)), run=run)
+            imported = render("monitors/store.as_history", table=self._imported(self.form.source(table)), run=run)
             self.form.insert(self.claim(HISTORY), imported)
             self.append(RUN_LOG, [run | {"outcome": "imported"}], RUNS)
 
@@ -138,4 +141,4 @@ class Store:
         if self.owns(HISTORY):
             self.form.view(self.claim(RESULTS), HISTORY, "is_current")
         self.claim(REGISTER)
-        self.form.replace(REGISTER, render("store.register", version=FORMAT_VERSION, tables=self.ours))
+        self.form.replace(REGISTER, render("monitors/store.register", version=FORMAT_VERSION, tables=self.ours))

@@ -1,0 +1,1 @@
+"""Leads from a changed number to the slices and rows behind it."""

@@ -1,0 +1,1 @@
+"""Plotly figures of a calculation's tables."""

@@ -1,0 +1,1 @@
+"""A calculation's tables, and the shapes in which they are read."""
