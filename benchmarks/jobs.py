@@ -57,10 +57,22 @@ def _calculator(name, options, **more):
     return getattr(apportion, name)(**options, **more)
 
 
-def ours(name, options, columns, reference, analysis, timed="calculate", frame=None, memory_limit=None):
+def _plan_without(field):
+    """Each job has a process of its own, so the planner can be changed for good."""
+    from dataclasses import replace
+
+    if field:
+        from apportion.plan import planner
+
+        choose, plain = planner.choose_plan, {field: getattr(planner.Plan.plain(), field)}
+        planner.choose_plan = lambda *inputs: replace(choose(*inputs), **plain)
+
+
+def ours(name, options, columns, reference, analysis, timed="calculate", frame=None, memory_limit=None, without=None):
     """`timed` is fit, calculate, both, contributions (to Arrow) or write (them, to Parquet)."""
     import apportion
 
+    _plan_without(without)
     calculator = _calculator(name, options, connection=apportion.connect(memory_limit) if memory_limit else None)
     data = _frame(analysis, columns, frame)
     if timed == "fit":

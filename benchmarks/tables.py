@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from workloads import CALCULATORS, Row
 
-PEERS = {"main": "NannyML", "specialists": "Peer", "interfaces": "Python API", "scale": "A tenth"}
+PEERS = {"main": "NannyML", "specialists": "Peer", "interfaces": "Python API", "scale": "A tenth", "plan": "Without"}
 
 
 @dataclass(frozen=True)

@@ -225,7 +225,12 @@ def scale():
             Job("ours", setup(calculator, rows=rows) | limited | {"timed": "write"})
             for rows in (100 * MILLION, 10 * MILLION)
         )
-        yield Row(f"100 million rows with contributions, {calculator}", large, small, 1 / 25, False, 2048)
+        yield Row(f"100 million rows with contributions, {calculator}", large, small, 1 / 12, False, 2048)
+    large, small = (
+        Job("ours", setup("binary", "shuffled", rows=rows) | limited | {"timed": "write"})
+        for rows in (100 * MILLION, 10 * MILLION)
+    )
+    yield Row("100 million shuffled rows with contributions, binary", large, small, 1 / 25, False, 2048)
     for calculator in ("binary", "median"):
         large, small = (
             Job("ours", setup(calculator, rows=rows, days=1) | limited | {"timed": "write"})
@@ -259,6 +264,50 @@ def scale():
         yield Row(f"10,000 chunks, {calculator}", large, small, 1 / 15, False)
 
 
+def plan():
+    """The peer here is the same job without one choice of the plan, which must save a tenth of some job's time."""
+    small = {"rows": 10_000, "days": 10, "reference_rows": 10_000}
+    rounded, rows = RANKED | {"y_pred_proba": "rounded"}, {"timed": "contributions"}
+    limited = {"memory_limit": "300MB"}
+
+    def classes(count, **changes):
+        scores = {str(index): f"score{index}" for index in range(count)}
+        return setup(
+            "binary", f"classes{count}", problem_type="classification_multiclass", y_pred_proba=scores, **changes
+        )
+
+    wide = [f"x{index}" for index in range(200)]
+    jobs = {
+        "pieces": ("ranked contributions in 300 MB", setup("binary", **RANKED) | rows | limited),
+        "pieces_in_place": ("ranked metrics in 300 MB", setup("binary", **RANKED) | limited),
+        "in_order": ("means in size chunks", setup("avg", chunk_period=None)),
+        "order_by_identifier": ("contributions to accuracy", setup("binary", metrics=["accuracy"]) | rows),
+        "last_time_known": ("contributions to accuracy", setup("binary", metrics=["accuracy"]) | rows),
+        "copy_rows": ("`fit` of drift", setup("drift", reference_rows=MILLION // 2) | {"timed": "fit"}),
+        "cells": ("scores of 3 decimals", setup("binary", **rounded)),
+        "one_formula": ("std of 200 columns", setup("std", "columns200", **small, column_names=wide)),
+        "omit_rules": ("means of 10,000 rows", setup("avg", **small)),
+        "quick_variance": ("std", setup("std")),
+        "bracket_medians": ("medians", setup("median")),
+        "part_type": ("ranked metrics of a frame", setup("binary", **RANKED) | {"frame": "polars"}),
+        "chunk_is_part": ("CBPE", setup("CBPE")),
+        "count_ranks": ("ranked metrics", setup("binary", **RANKED)),
+        "integer_sums": ("CBPE", setup("CBPE")),
+        "positives_only": ("ranked metrics, 1% positives", setup("binary", "rare", **RANKED)),
+        "labels_complete": ("CBPE", setup("CBPE")),
+        "scores_complete": ("10 classes", classes(10, rows=2 * MILLION)),
+        "column_batches": (
+            "drift of 200 columns",
+            setup("drift", "columns200", 100_000, 10, 100_000, column_names=wide),
+        ),
+        "grid_bins": ("drift", setup("drift", rows=2 * MILLION, days=20)),
+        "listed_levels": ("unseen values", setup("unseen")),
+        "spelled_products": ("reconstruction error", setup("reconstruction")),
+    }
+    for name, (title, arguments) in jobs.items():
+        yield Row(f"`{name}`: {title}", Job("ours", arguments), Job("ours", arguments | {"without": name}), 1 / 0.9)
+
+
 def _variants(rows, days, reference_rows):
     for variant, (kind, changes, frame, concerned) in VARIANTS.items():
         if variant == "plain" and rows > MILLION:
@@ -284,6 +333,7 @@ SUITES = {
     "specialists": specialists,
     "interfaces": interfaces,
     "scale": scale,
+    "plan": plan,
     "small": lambda: _variants(10_000, 10, 10_000),
     "large": lambda: _variants(10 * MILLION, 100, 200_000),
 }

@@ -100,10 +100,13 @@ def test_the_chosen_plan_gives_the_plain_plans_answers(name, kind, monkeypatch, 
 
 # A case in which each field is chosen.
 FIELDS = {
-    ("countable", "parquet"): "pieces pieces_in_place order_by_identifier last_time_known cells part_type",
+    (
+        "countable",
+        "parquet",
+    ): "pieces pieces_in_place order_by_identifier last_time_known cells part_type chunk_is_part",
     ("estimated ranks", "parquet"): "count_ranks integer_sums positives_only labels_complete",
     ("countable multiclass", "table"): "scores_complete",
-    ("median", "table"): "in_order",
+    ("median", "table"): "in_order one_formula omit_rules",
     ("median", "arrow"): "quantile_rows",
     ("median", "large parquet"): "bracket_medians copy_rows",
     ("by variance", "table"): "quick_variance",

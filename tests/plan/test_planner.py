@@ -37,5 +37,5 @@ def test_a_shortcut_is_taken_only_if_every_metric_declares_that_it_may_be():
 
 def test_a_plan_prints_each_choice_with_its_reason():
     plan = choose_plan(Spec(), ROC_AUC, Task(), Profile(distinct_scores=0.01))
-    assert repr(plan) == "cells = labels and scores: few scores differ, so equal rows are ranked once."
+    assert "cells = labels and scores: few scores differ, so equal rows are ranked once." in repr(plan).splitlines()
     assert repr(Plan.plain()) == "The plain plan." and plan != Plan.plain()

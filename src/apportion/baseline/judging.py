@@ -18,7 +18,7 @@ from apportion.metrics.components import Component
 _NUMBERS = ("lowest", "highest", "widening", *(name for name, kind in LEARNED.items() if kind == pa.float64()))
 _UNKNOWN = (
     dict.fromkeys(_NUMBERS, "CAST(NULL AS DOUBLE)")
-    | dict.fromkeys(("may_be_infinite", "is_distance", "is_new", "too_few_chunks"), "false")
+    | dict.fromkeys(("may_be_infinite", "is_total", "is_distance", "is_new", "too_few_chunks"), "false")
     | {"column_name": "CAST(NULL AS VARCHAR)", "had_empty_periods": "CAST(NULL AS BOOLEAN)"}
 )
 
@@ -76,7 +76,7 @@ def judge(
     """The SELECT of the long table. With `shown`, the users' names of the segments, it has the public columns only."""
     rows, layout = measurement.rows, measurement.job.layout
     components, joined = layout.components, None
-    facts = _UNKNOWN | _by_component([_declared(component) for component in components])
+    facts = _by_component([_declared(component) for component in components])
     if baseline is None:
         facts |= _by_component([_constant_limits(threshold_of(component)) for component in components])
         facts["typical_coverage"] = render("baseline/learning.own_coverage")
@@ -89,10 +89,20 @@ def judge(
         facts |= _by_component([learned.get((one.metric, one.column), {"is_new": True}) for one in components])
     if baseline is not None:
         facts |= _by_component([_rescaling(component, threshold_of(component)) for component in components])
+    # Planning this step takes longer than running it, so a rule whose fact no component has can be left out.
+    known = [name for name, sql in facts.items() if sql != "false"] if rows.plan.omit_rules else list(_UNKNOWN)
+    known += ["counts_empty_periods"] * layout.counts_empty_periods
     carried = [name for name in ("degrees", "histogram") if layout.own_steps and name in layout.own_steps.columns]
     carried += rows.stamps if measurement.job.request.spans else ()
     carried += [name for name in measurement.reduction.facts if name != "weightless"]
-    context = {"facts": facts, "baseline": joined, "period": period, "shown": shown, "carried": carried}
+    context = {
+        "facts": _UNKNOWN | facts,
+        "known": known,
+        "baseline": joined,
+        "period": period,
+        "shown": shown,
+        "carried": carried,
+    }
     return render("baseline/judging", rows=rows, measured=measured, **context)
 
 

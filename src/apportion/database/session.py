@@ -117,7 +117,7 @@ class Session:
         database = connection or _private_database(os.getpid())
         with using(database):
             self.cursor = database.cursor()
-            settle(self.cursor)
+            settle(self.cursor, is_ours=connection is None)
 
     def branch(self) -> "Session":
         """Another cursor on the same database, which can consume what this one streams."""

@@ -36,8 +36,11 @@ def prefer(cursor: duckdb.DuckDBPyConnection, name: str, value: object) -> bool:
     return False
 
 
-def settle(cursor: duckdb.DuckDBPyConnection) -> None:
-    """Undo, on a new cursor, what it took over from the database."""
+def settle(cursor: duckdb.DuckDBPyConnection, is_ours: bool) -> None:
+    """Undo, on a new cursor, what it took over from the database. Our own has the defaults."""
+    if is_ours:
+        cursor.execute("SET SESSION python_enable_replacements = false; SET SESSION enable_progress_bar = false")
+        return
     wanted = _NEEDED | _PREFERRED
     (found,) = cursor.execute("SELECT " + ", ".join(f"current_setting('{name}')" for name in wanted)).fetchall()
     for (name, value), current in zip(wanted.items(), found, strict=True):

@@ -41,14 +41,17 @@ class Measurement:
     def select(self, body: str = "SELECT * FROM measured") -> str:
         """A query over `measured`, which has one row a chunk, segment and component."""
         reduction, own = self.reduction, self.job.layout.own_steps
-        parts = {name: [getattr(one, name) for one in reduction.formulas] for name in _FIELDS}
+        found = own.columns if own else ()
+        parts = {name: [getattr(one, name) or "NULL" for one in reduction.formulas] for name in _FIELDS}
         parts["realized"] = [formula.value for formula in reduction.realized]
-        fields = {
-            name: [f"CAST({sql or 'NULL'} AS {_FIELDS.get(name, 'DOUBLE')})" for sql in formulas or [None]]
-            for name, formulas in parts.items()
-            if not (own and name in own.columns)
+        lists = {
+            name: (sql or ["NULL"], _FIELDS.get(name, "DOUBLE")) for name, sql in parts.items() if name not in found
         }
-        context = {"reduction": reduction, "fields": fields, "found": own.columns if own else ()}
+        shared = {}
+        if self.job.plan.one_formula:  # Each component's sums take the names of the first one's.
+            shared = {name: f"CAST({sql[0]} AS {kind})" for name, (sql, kind) in lists.items()}
+            lists = {names[0]: (list(names), "") for names in zip(*reduction.sums_read, strict=True)}
+        context = {"reduction": reduction, "lists": lists, "shared": shared, "found": found}
         return self._dated().then("engine/measure.long_form", "measured", **context).select(body)
 
     def by_row(self, template: str, components: Sequence[Component], **context: object) -> str:

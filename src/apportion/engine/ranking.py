@@ -20,6 +20,8 @@ class Ranks:
     rankings: Sequence[Ranking]
     metrics: Sequence[Ranked]
     positives_only: bool = False
+    chunk_is_part: bool = False
+    """The sort does not wait for the parts' sizes, so a count of rows comes out of it as a share."""
 
     def class_weights(self, sums: Sums) -> list[dict[str, str]]:
         """For each class, the weight of its positives and negatives."""
@@ -41,6 +43,8 @@ class Ranks:
         columns |= {name: f"{name}_{self.counted_with(at)}" for name in ("weight_above", "weight_over")}
         terms = {name: f"CAST({column} AS DOUBLE)" for name, column in columns.items()}
         terms |= {side: f"{side}_{at}" for side in ("positive", "negative")}
+        if self.chunk_is_part and self.rows.plan.count_ranks and not self.counted_with(at):
+            terms["weight_above"] = "(weight_above_0 * size)"
         if self.positives_only:
             terms["positive_above"] = f"(share_of_positives * {terms['positive']})"
         totals = {name: f"coalesce({metric.sql_name}_{name}_{at}, 0)" for name in metric.totals}

@@ -51,19 +51,29 @@ class Reduction:
             median_brackets=self.brackets,
             row_ranking=layout.ranking if self.are_ranked else None,
         )
-        self.formulas = [one.formula(sums) for one in layout.components if one.formula]
+        self.formulas, self.sums_read = [], []
+        for formula in filter(None, (component.formula for component in layout.components)):
+            sums.asked.clear()
+            self.formulas.append(formula(sums))
+            self.sums_read.append(list(sums.asked))
         self.realized = [one.realized(sums) for one in layout.components if one.realized and not self.pooled]
         self.facts = self._facts()
         self.ranks_cells = plan.cells in (SCORES, SCORES_ALONE) and bool(sums.rankings)
         if sums.rankings:
             whole = plan.positives_only and not any(ranking.estimated for ranking in sums.rankings)
             self.ranks = Ranks(
-                replace(rows, weighted=rows.weighted or self.ranks_cells), sums.rankings, layout.ranked, whole
+                replace(rows, weighted=rows.weighted or self.ranks_cells),
+                sums.rankings,
+                layout.ranked,
+                whole,
+                plan.chunk_is_part,
             )
-            self.class_sums = {
-                "size": sums.count(f"({sums.rankings[0].witness} + nullif(scored, 0))"),
-                "weights": self.ranks.class_weights(sums),
-            }
+            # A filter costs more than sorting a few unusable rows last, unless labels are missing.
+            first, usable = sums.rankings[0], "true"
+            if not (first.estimated or plan.labels_complete):
+                usable = f"{first.witness} IS NOT NULL"
+            size = "n_rows" if usable == "true" else sums.count(first.witness)
+            self.class_sums = {"usable": usable, "size": size, "weights": self.ranks.class_weights(sums)}
 
     def _facts(self) -> dict[str, str]:
         """Of each chunk. A variety is 0 if the output is constant, and at most the share of rows that differ."""
@@ -87,7 +97,10 @@ class Reduction:
         """As `observations`, with what the formulas need of each row's group. `rereads`: a later step will too."""
         sums = self.sums
         rereads |= bool(sums.centres or sums.quantiles or sums.groupings or (sums.rankings and not self.ranks_cells))
-        rows = rows.shared("shared_rows") if rereads and rows.costly else rows
+        if rereads and (
+            rows.costly or (rows.plan.chunk_is_part and sums.rankings and len(sums.rankings[0].scores) == 1)
+        ):
+            rows = replace(rows, costly=True).shared("shared_rows")
         return rows.then("engine/reduce.observations", "observations", groupings=sums.groupings)
 
     def _cells(self, rows: Rows) -> str:

@@ -7,14 +7,11 @@ from apportion.database.templates import literal
 from apportion.metrics.shapes import INFINITE, SCORES, Definition
 from apportion.metrics.sums import Formula, Inputs, Ranking, Sums
 
-_DERIVED = Inputs(
-    {
-        "precision_at": "coalesce(positive_above / nullif(weight_above, 0), 0)",
-        "beaten": "(1 - ((weight_above + weight_over + positive_tied) / 2 - positive_above) / nullif(negative, 0))",
-        "beaten_by": "((positive_above - positive_tied / 2) / nullif(positive, 0))",
-    },
-    "",
-)
+_DERIVED = {
+    "precision_at": "coalesce(positive_above / nullif(weight_above, 0), 0)",
+    "beaten": "(1 - ((weight_above + weight_over + positive_tied) / 2 - positive_above) / negative)",
+    "beaten_by": "((positive_above - positive_tied / 2) / positive)",
+}
 
 
 def share_among_top(weight: str) -> str:
@@ -45,11 +42,16 @@ class Ranked(Definition):
 
     def bind(self, formula: str, terms: Mapping[str, str]) -> str:
         """One of its formulas, given the SQL of the basic terms and of its totals."""
-        return Inputs(terms, "").bind(_DERIVED.bind(Inputs({"value": f"({self.value})"}, "").bind(formula)))
+        for names in ({"value": f"({self.value})"}, _DERIVED, terms):
+            formula = Inputs(names, "").bind(formula)[1:-1]
+        return f"({formula})"
 
     def where_defined(self, formula: str, terms: Mapping[str, str]) -> str:
-        defined = "least(positive, negative)" if self.needs_both_classes else "positive + negative"
-        return self.bind(f"CASE WHEN {defined} > 0 THEN {formula} END", terms)
+        """A product, and not one CASE, within which DuckDB would share no work."""
+        weight = "least(positive, negative)" if self.needs_both_classes else "positive + negative"
+        one = self.bind(f"CASE WHEN {weight} > 0 THEN 1e0 END", terms)
+        guarded = {side: f"({terms[side]} * {one})" for side in ("positive", "negative")}
+        return f"{self.bind(formula, {**terms, **guarded})} * {one}"
 
     def rank(self, ranking: Ranking, sums: Sums) -> Formula:
         witness = f"({ranking.witness} + nullif(scored, 0))" if sums.pooled else ranking.witness

@@ -96,6 +96,8 @@ class Sums:
     """The values would not fit in memory."""
     median_brackets: Mapping[str, Sequence[float]] = field(default_factory=dict)
     aggregates: dict[str, str] = field(default_factory=dict)
+    asked: dict[str, None] = field(default_factory=dict)
+    """The aggregates that were asked for since this was last cleared."""
     centres: dict[str, str] = field(default_factory=dict)
     quantiles: dict[str, dict[float, str]] = field(default_factory=dict)
     quantile_counts: dict[str, str] = field(default_factory=dict)
@@ -105,7 +107,8 @@ class Sums:
     means: dict[str, None] = field(default_factory=dict)
 
     def aggregate(self, sql: str) -> str:
-        return self.aggregates.setdefault(sql, f"sum_{len(self.aggregates)}")
+        self.asked[name := self.aggregates.setdefault(sql, f"sum_{len(self.aggregates)}")] = None
+        return name
 
     def weigh(self, value: str) -> str:
         """A row's value times its weight."""

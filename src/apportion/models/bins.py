@@ -24,11 +24,10 @@ def without_ends(bins: pa.Table) -> pa.Table:
 
 def has_far_values(bins: pa.Table) -> bool:
     """Whether some values, such as a sentinel of 2^63, dwarf the distances among the rest."""
-    lows = np.unique(bins["low"].to_numpy()[bins["n"].to_numpy() > 0])
-    if not len(lows):
-        return False
-    step = np.quantile(np.diff(lows), 0.25, method="lower") if len(lows) > 2 else 1.0
-    return bool(np.abs(lows - bins["centre"][0].as_py()).max() / _FAR > step)
+    filled = bins.filter(bins["n"].to_numpy() > 0)
+    means = np.unique(filled["mass"].to_numpy() / filled["n"].to_numpy())  # From the value nearest to 0.
+    step = np.quantile(np.diff(means), 0.25, method="lower") if len(means) > 2 else 1.0
+    return bool(np.abs(means).max(initial=0) / _FAR > step)
 
 
 def spread_and_kurtosis(bins: pa.Table) -> dict[str, float]:

@@ -20,11 +20,14 @@ class Plan:
     copy_rows: bool = False
 
     cells: str | None = None
+    one_formula: bool = False
+    omit_rules: bool = False
     quick_variance: bool = False
     quantile_rows: int | None = None
     bracket_medians: bool = False
 
     part_type: str = "INTEGER"
+    chunk_is_part: bool = False
     count_ranks: bool = False
     integer_sums: bool = False
     positives_only: bool = False

@@ -62,12 +62,18 @@ def _reducing(spec: Spec, layout: Layout, task: Task, profile: Profile) -> Choic
         yield "cells", SCORES_ALONE if alone else SCORES, "few scores differ, so equal rows are ranked once"
     if layout.count(VarianceShare) + layout.count(StandardDeviation) and task.purpose != EXPORT:
         yield "quick_variance", True, "one scan tries plain sums, and a second centres them if four digits were lost"
-    if quantiles := layout.count(Quantile):
-        if profile.rows > (fitting := profile.memory / _BYTES_A_VALUE / quantiles):
-            yield "quantile_rows", int(fitting), "more rows than these are sorted, since quantile_cont cannot spill"
-        large = profile.rows >= MANY_ROWS and (task.reference_rows or 0) >= LARGE_CHUNK
-        if large and not spec.segments and not layout.own_steps and quantiles == len(layout.columns):
-            yield "bracket_medians", True, "large chunks' medians are first sought near the reference's"
+    yield "omit_rules", True, "alert rules that no component can meet are left out, and need no planning"
+    quantiles, first = layout.count(Quantile), layout.components[0]
+    large = profile.rows >= MANY_ROWS and (task.reference_rows or 0) >= LARGE_CHUNK
+    if sorts := profile.rows * quantiles * _BYTES_A_VALUE > profile.memory:
+        fitting = int(profile.memory / _BYTES_A_VALUE / quantiles)
+        yield "quantile_rows", fitting, "more rows than these are sorted, since quantile_cont cannot spill"
+    if large and quantiles and quantiles == len(layout.columns) and not spec.segments:
+        yield "bracket_medians", True, "large chunks' medians are first sought near the reference's"
+    elif not sorts and all(
+        one.definition is first.definition and one.column and one.formula for one in layout.components
+    ):
+        yield "one_formula", True, "the columns share a formula, which is planned once"
 
 
 def _ranking(spec: Spec, layout: Layout, task: Task, profile: Profile, cells: str | None) -> Choices:
@@ -75,8 +81,15 @@ def _ranking(spec: Spec, layout: Layout, task: Task, profile: Profile, cells: st
     if (groups or 65_000) < 65_000 or (groups is None and period and period.fewest_days and not spec.segments):
         yield "part_type", "USMALLINT", "a short number for each chunk and segment sorts faster"
     estimated = any(component.realized for component in layout.components)
-    if estimated and layout.labels_complete:
-        yield "labels_complete", True, "every row has a label, so the estimate's ranks serve the realized value"
+    is_dense = (groups or 65_000) < 65_000 and not spec.segments and (not period or period.fewest_days)
+    if is_dense and cells in (None, LABELS) and not task.by_row:
+        yield "chunk_is_part", True, "a chunk's own number serves the sort, which needs no join and shares its read"
+    if layout.labels_complete:
+        yield (
+            "labels_complete",
+            True,
+            "every row has a label, so none is filtered out, and an estimate's ranks serve the realized value too",
+        )
     if profile.scores_complete:
         yield (
             "scores_complete",

@@ -35,6 +35,11 @@ class Column:
         return self.type.startswith("TIMESTAMP") and ("TZ" in self.type or "ZONE" in self.type)
 
     @property
+    def has_extent(self) -> bool:
+        """Statistics leave a float's NaN out."""
+        return self.kind is not None and not self.is_float
+
+    @property
     def widest(self) -> str:
         """The type in which arithmetic on it neither overflows nor rounds early. Whole numbers stay whole."""
         if not self.is_numeric:
@@ -174,12 +179,14 @@ class Source:
             return Column(f'({column.sql} COLLATE "binary")', "VARCHAR")
         return column
 
-    def extent(self, column: Column) -> Extent | None:
-        """Of a column of integers or times, where statistics tell."""
-        if not self.table.has_statistics or self.portable or column.is_float or column.kind is None:
+    def extent(self, column: Column, *others: Column) -> Extent | None:
+        """Of a column of integers or times, where statistics tell. The `others` will be asked for too."""
+        if not self.table.has_statistics or self.portable or not column.has_extent:
             return None
         if column not in self._extents:
-            self._extents[column] = Extent(*self.inspect("extent", column=column.sql)[0])
+            columns = [one for one in (column, *others) if one.has_extent]
+            (found,) = self.inspect("extents", columns=columns)
+            self._extents |= {one: Extent(*found[4 * at : 4 * at + 4]) for at, one in enumerate(columns)}
         return self._extents[column]
 
     def count_rows(self, time: str | None) -> int:

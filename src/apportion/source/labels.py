@@ -70,7 +70,11 @@ class Labels:
         """The usual binary labels, if statistics prove that. No error can follow, so they need not be counted."""
         columns, blanks = {name: source.raw(name) for name in names}, set()
         for name, column in columns.items():
-            extent = source.extent(column) if column.type.endswith(("INT", "INTEGER", "BOOLEAN")) else None
+            extent = (
+                source.extent(column, *columns.values())
+                if column.type.endswith(("INT", "INTEGER", "BOOLEAN"))
+                else None
+            )
             if extent is None or not {extent.lowest, extent.highest} <= {0, 1}:
                 return None
             blanks |= {name} if extent.missing else set()
