@@ -19,6 +19,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # sql/macros.sql and the tables of docs/metrics.md come from the catalogue.
 generated: $(VENV)/.package

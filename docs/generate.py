@@ -10,7 +10,7 @@ PAGE = Path(__file__).with_name("metrics.md")
 
 def _formula(metric):
     numerator, denominator = getattr(metric, "numerator", "x"), getattr(metric, "denominator", None)
-    if numerator in ("x", "cell", "payoff") or "CASE" in numerator:
+    if numerator in ("x", "cell", "payoff") or "CASE" in numerator or hasattr(metric, "by"):
         return ""
     if denominator != "1":
         return f"Σ `{numerator}` / Σ `{denominator}`"

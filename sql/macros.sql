@@ -128,9 +128,9 @@ CREATE OR REPLACE MACRO apportion_roc_auc(y, p, w) AS
             'above': run.above + CASE WHEN point.s = run.s THEN 0 ELSE run.tied END,
             'positive_above': run.positive_above + CASE WHEN point.s = run.s THEN 0 ELSE run.tied_positive END,
             'ranks': run.ranks + CASE WHEN point.s = run.s OR run.tied = 0 THEN 0
-                ELSE coalesce(run.tied * ((((run.tied_positive / run.tied) * ((run.above + run.tied) + run.above) / 2))), 0) END,
+                ELSE coalesce(run.tied * ((run.tied_positive / run.tied) * ((run.above + run.tied) + run.above) / 2), 0) END,
         })],
-    lambda run: (((CASE WHEN least(run.positive, run.negative) > 0 THEN (1 - (run.ranks - run.positive * run.positive / 2) / (run.positive * run.negative)) END))))[1] END;
+    lambda run: ((1 - (run.ranks - (run.positive * (CASE WHEN least(run.positive, run.negative) > 0 THEN 1e0 END)) * (run.positive * (CASE WHEN least(run.positive, run.negative) > 0 THEN 1e0 END)) / 2) / ((run.positive * (CASE WHEN least(run.positive, run.negative) > 0 THEN 1e0 END)) * (run.negative * (CASE WHEN least(run.positive, run.negative) > 0 THEN 1e0 END))))) * (CASE WHEN least(run.positive, run.negative) > 0 THEN 1e0 END))[1] END;
 
 CREATE OR REPLACE MACRO apportion_average_precision(y, p, w) AS
     CASE WHEN isfinite(sum(y + 0 * p)) THEN list_transform([list_reduce(
@@ -148,9 +148,9 @@ CREATE OR REPLACE MACRO apportion_average_precision(y, p, w) AS
             'above': run.above + CASE WHEN point.s = run.s THEN 0 ELSE run.tied END,
             'positive_above': run.positive_above + CASE WHEN point.s = run.s THEN 0 ELSE run.tied_positive END,
             'precisions': run.precisions + CASE WHEN point.s = run.s OR run.tied = 0 THEN 0
-                ELSE coalesce(run.tied * ((((run.tied_positive / run.tied) * coalesce((run.positive_above + run.tied_positive) / nullif((run.above + run.tied), 0), 0)))), 0) END,
+                ELSE coalesce(run.tied * ((run.tied_positive / run.tied) * coalesce((run.positive_above + run.tied_positive) / nullif((run.above + run.tied), 0), 0)), 0) END,
         })],
-    lambda run: (((CASE WHEN least(run.positive, run.negative) > 0 THEN (run.precisions / run.positive) END))))[1] END;
+    lambda run: ((run.precisions / (run.positive * (CASE WHEN least(run.positive, run.negative) > 0 THEN 1e0 END)))) * (CASE WHEN least(run.positive, run.negative) > 0 THEN 1e0 END))[1] END;
 
 -- Mean absolute error.
 CREATE OR REPLACE MACRO mean_absolute_error(y_true, y_pred, sample_weight := 1) AS
@@ -275,16 +275,17 @@ sums AS (
         fsum(w * (y * (1 - p))) AS sum_14,
         fsum(w * (log_loss_term)) AS sum_15,
         fsum(w * (brier_score_term)) AS sum_16,
-        CAST(sum(CASE WHEN ((y + scored) + nullif(scored, 0)) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_17,
-        fsum(w * (y * nullif(scored, 0))) AS sum_18,
-        fsum(w * ((1 - y) * nullif(scored, 0))) AS sum_19
+        fsum(w * (y * nullif(scored, 0))) AS sum_17,
+        fsum(w * ((1 - y) * nullif(scored, 0))) AS sum_18
     FROM cells
     GROUP BY cells.chunk, cells.segment_0, cells.segment_1
 ),
-parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM sums AS one))),
+parts AS MATERIALIZED (
+    SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM sums AS one))
+),
 parts_0 AS MATERIALIZED (
-    SELECT chunk, segment_0, segment_1, part, CAST(sum_17 AS UINTEGER) AS size,
-        sum_18 AS positive_0, sum_19 AS negative_0
+    SELECT chunk, segment_0, segment_1, part, CAST(sum_0 AS UINTEGER) AS size,
+        sum_17 AS positive_0, sum_18 AS negative_0
     FROM parts WHERE true
 ),
 placed_0 AS NOT MATERIALIZED (
@@ -292,23 +293,26 @@ placed_0 AS NOT MATERIALIZED (
     FROM (    SELECT * EXCLUDE (size),
         CAST(sum(ranked_t_0) OVER by_score AS UINTEGER) AS ranked_positive_above_0,
         CAST(sum(ranked_t_0) OVER tied AS UINTEGER) AS ranked_positive_tied_0,
-        CAST(cume_dist() OVER by_score * size AS UINTEGER) AS weight_above_0,
+        CAST(cume_dist() OVER by_score * size AS UINTEGER)
+            AS weight_above_0,
         CAST(rank() OVER by_score - 1 AS UINTEGER) AS weight_over_0,
     FROM (
-        SELECT own.* EXCLUDE (chunk, segment_0, segment_1), part, size,
+        SELECT own.* EXCLUDE (chunk, segment_0, segment_1),
+            part, size,
             CASE WHEN scored = 1 THEN y END AS ranked_t_0,
             CASE WHEN ranked_t_0 IS NOT NULL THEN score_1 END AS ranked_score
-        FROM observations AS own LEFT JOIN parts_0 AS parts ON own.chunk IS NOT DISTINCT FROM parts.chunk AND own.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND own.segment_1 IS NOT DISTINCT FROM parts.segment_1
-        WHERE scored = 1 AND (y + scored) IS NOT NULL
+        FROM observations AS own
+        LEFT JOIN parts_0 AS parts ON own.chunk = parts.chunk AND own.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND own.segment_1 IS NOT DISTINCT FROM parts.segment_1 AND true
+        WHERE (y + scored) IS NOT NULL
     )
     WINDOW by_score AS (PARTITION BY part ORDER BY ranked_score DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)) WHERE ranked_t_0 = 1
 ),
-class_0 AS MATERIALIZED (SELECT part, sum((((CAST(ranked_t_0 AS DOUBLE) * (CAST(weight_above_0 AS DOUBLE) + CAST(weight_over_0 AS DOUBLE)) / 2)))) AS roc_auc_ranks_0, sum((((CAST(ranked_t_0 AS DOUBLE) * coalesce((share_of_positives * positive_0) / nullif(CAST(weight_above_0 AS DOUBLE), 0), 0))))) AS average_precision_precisions_0
+class_0 AS MATERIALIZED (SELECT part, sum((CAST(ranked_t_0 AS DOUBLE) * (CAST(weight_above_0 AS DOUBLE) + CAST(weight_over_0 AS DOUBLE)) / 2)) AS roc_auc_ranks_0, sum((CAST(ranked_t_0 AS DOUBLE) * coalesce((share_of_positives * positive_0) / nullif(CAST(weight_above_0 AS DOUBLE), 0), 0))) AS average_precision_precisions_0
     FROM placed_0 LEFT JOIN parts_0 USING (part) GROUP BY part),
 ranks AS (
     SELECT chunk, segment_0, segment_1, CASE WHEN count(roc_auc_0) = 1 THEN avg(roc_auc_0) END AS roc_auc_0, CASE WHEN count(average_precision_0) = 1 THEN avg(average_precision_0) END AS average_precision_0
     FROM (
-        SELECT chunk, segment_0, segment_1, (((CASE WHEN least(positive_0, negative_0) > 0 THEN (1 - (coalesce(roc_auc_ranks_0, 0) - positive_0 * positive_0 / 2) / (positive_0 * negative_0)) END))) AS roc_auc_0, (((CASE WHEN least(positive_0, negative_0) > 0 THEN (coalesce(average_precision_precisions_0, 0) / positive_0) END))) AS average_precision_0
+        SELECT chunk, segment_0, segment_1, ((1 - (coalesce(roc_auc_ranks_0, 0) - (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)) * (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)) / 2) / ((positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)) * (negative_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END))))) * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END) AS roc_auc_0, ((coalesce(average_precision_precisions_0, 0) / (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)))) * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END) AS average_precision_0
         FROM (SELECT *, 0 AS class FROM parts_0)
         LEFT JOIN (SELECT *, 0 AS class FROM class_0) USING (class, part)
     )
@@ -330,7 +334,7 @@ chunks AS (
         CAST((1e0 * sum_15 / nullif(sum_0, 0)) AS DOUBLE) AS value_11,
         CAST((1e0 * sum_16 / nullif(sum_0, 0)) AS DOUBLE) AS value_12
     FROM sums
-    LEFT JOIN ranks ON sums.chunk IS NOT DISTINCT FROM ranks.chunk AND sums.segment_0 IS NOT DISTINCT FROM ranks.segment_0 AND sums.segment_1 IS NOT DISTINCT FROM ranks.segment_1
+    LEFT JOIN ranks ON sums.chunk = ranks.chunk AND sums.segment_0 IS NOT DISTINCT FROM ranks.segment_0 AND sums.segment_1 IS NOT DISTINCT FROM ranks.segment_1 AND true
 )
 SELECT segment_0, segment_1, unnest(range(13)) AS place,
     unnest(['roc_auc', 'average_precision', 'accuracy', 'precision', 'recall', 'specificity', 'f1', 'true_positive', 'true_negative', 'false_positive', 'false_negative', 'log_loss', 'brier_score']) AS metric,
@@ -355,7 +359,9 @@ class_sums AS (
     FROM unranked
     GROUP BY unranked.chunk, unranked.segment_0, unranked.segment_1
 ),
-row_parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_sums AS one))),
+row_parts AS MATERIALIZED (
+    SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_sums AS one))
+),
 row_parts_0 AS MATERIALIZED (
     SELECT chunk, segment_0, segment_1, part, CAST(n_rows AS UINTEGER) AS size,
         sum_0 AS positive_0, sum_1 AS negative_0
@@ -367,19 +373,22 @@ ranked AS NOT MATERIALIZED (
     SELECT * EXCLUDE (size),
         CAST(sum(ranked_t_0) OVER by_score AS UINTEGER) AS ranked_positive_above_0,
         CAST(sum(ranked_t_0) OVER tied AS UINTEGER) AS ranked_positive_tied_0,
-        CAST(cume_dist() OVER by_score * size AS UINTEGER) AS weight_above_0,
+        CAST(cume_dist() OVER by_score * size AS UINTEGER)
+            AS weight_above_0,
         CAST(rank() OVER by_score - 1 AS UINTEGER) AS weight_over_0,
     FROM (
-        SELECT own.* EXCLUDE (chunk, segment_0, segment_1), part, size,
+        SELECT own.* EXCLUDE (chunk, segment_0, segment_1),
+            part, size,
             CASE WHEN scored = 1 THEN y END AS ranked_t_0,
             CASE WHEN ranked_t_0 IS NOT NULL THEN score_1 END AS ranked_score
-        FROM unranked AS own LEFT JOIN row_parts_0 AS parts ON own.chunk IS NOT DISTINCT FROM parts.chunk AND own.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND own.segment_1 IS NOT DISTINCT FROM parts.segment_1
+        FROM unranked AS own
+        LEFT JOIN row_parts_0 AS parts ON own.chunk = parts.chunk AND own.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND own.segment_1 IS NOT DISTINCT FROM parts.segment_1 AND true
         WHERE true
     )
     WINDOW by_score AS (PARTITION BY part ORDER BY ranked_score DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
     )
-    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, chunk, segment_0, segment_1, (((CASE WHEN least(positive_0, negative_0) > 0 THEN 0 * CAST(ranked_t_0 AS DOUBLE) + CAST(ranked_t_0 AS DOUBLE) * (1 - ((CAST(weight_above_0 AS DOUBLE) + CAST(weight_over_0 AS DOUBLE) + CAST(ranked_positive_tied_0 AS DOUBLE)) / 2 - CAST(ranked_positive_above_0 AS DOUBLE)) / nullif(negative_0, 0)) + (1 - CAST(ranked_t_0 AS DOUBLE)) * ((CAST(ranked_positive_above_0 AS DOUBLE) - CAST(ranked_positive_tied_0 AS DOUBLE) / 2) / nullif(positive_0, 0)) END))) AS roc_auc_row,
-        (((CASE WHEN least(positive_0, negative_0) > 0 THEN 0 * CAST(ranked_t_0 AS DOUBLE) + (CAST(ranked_t_0 AS DOUBLE) * (1 + coalesce(CAST(ranked_positive_above_0 AS DOUBLE) / nullif(CAST(weight_above_0 AS DOUBLE), 0), 0)) - (1 - CAST(ranked_t_0 AS DOUBLE)) * CAST(ranked_penalty_0 AS DOUBLE)) / (2 * positive_0) END))) AS average_precision_row
+    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, chunk, segment_0, segment_1, (0 * CAST(ranked_t_0 AS DOUBLE) + CAST(ranked_t_0 AS DOUBLE) * (1 - ((CAST(weight_above_0 AS DOUBLE) + CAST(weight_over_0 AS DOUBLE) + CAST(ranked_positive_tied_0 AS DOUBLE)) / 2 - CAST(ranked_positive_above_0 AS DOUBLE)) / (negative_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END))) + (1 - CAST(ranked_t_0 AS DOUBLE)) * ((CAST(ranked_positive_above_0 AS DOUBLE) - CAST(ranked_positive_tied_0 AS DOUBLE) / 2) / (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)))) * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END) AS roc_auc_row,
+        (0 * CAST(ranked_t_0 AS DOUBLE) + (CAST(ranked_t_0 AS DOUBLE) * (1 + coalesce(CAST(ranked_positive_above_0 AS DOUBLE) / nullif(CAST(weight_above_0 AS DOUBLE), 0), 0)) - (1 - CAST(ranked_t_0 AS DOUBLE)) * CAST(ranked_penalty_0 AS DOUBLE)) / (2 * (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)))) * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END) AS average_precision_row
     FROM (
         SELECT *, CAST(sum(CAST(1e0 * ranked_t_0 / nullif(weight_above_0, 0) * 4611686018427387904e0 AS BIGINT)) OVER from_below AS DOUBLE) / 4611686018427387904e0 AS ranked_penalty_0,
             CAST(sum(CAST(1e0 * ranked_t_0 / nullif(weight_above_0, 0) * ranked_positive_above_0 / nullif(weight_above_0, 0) * 4611686018427387904e0 AS BIGINT)) OVER from_below AS DOUBLE) / 4611686018427387904e0
@@ -485,7 +494,7 @@ SELECT segment_0, segment_1, position, id AS identifier,
 FROM (
     SELECT observations.*, chunks.* EXCLUDE (chunk, segment_0, segment_1)
     FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks
-        ON observations.chunk IS NOT DISTINCT FROM chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
+        ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1 AND true
 ) AS instances;
 
 CREATE OR REPLACE MACRO apportion_classification_metrics_weighted(apportion_table) AS TABLE
@@ -529,16 +538,17 @@ sums AS (
         fsum(CASE WHEN (y + scored) IS NOT NULL THEN w END) AS sum_17,
         fsum(w * (brier_score_term)) AS sum_18,
         fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_19,
-        CAST(sum(CASE WHEN ((y + scored) + nullif(scored, 0)) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_20,
-        fsum(w * (y * nullif(scored, 0))) AS sum_21,
-        fsum(w * ((1 - y) * nullif(scored, 0))) AS sum_22
+        fsum(w * (y * nullif(scored, 0))) AS sum_20,
+        fsum(w * ((1 - y) * nullif(scored, 0))) AS sum_21
     FROM cells
     GROUP BY cells.chunk, cells.segment_0, cells.segment_1
 ),
-parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM sums AS one))),
+parts AS MATERIALIZED (
+    SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM sums AS one))
+),
 parts_0 AS MATERIALIZED (
-    SELECT chunk, segment_0, segment_1, part, CAST(sum_20 AS UINTEGER) AS size,
-        sum_21 AS positive_0, sum_22 AS negative_0
+    SELECT chunk, segment_0, segment_1, part, CAST(sum_0 AS UINTEGER) AS size,
+        sum_20 AS positive_0, sum_21 AS negative_0
     FROM parts WHERE true
 ),
 placed_0 AS NOT MATERIALIZED (
@@ -548,20 +558,22 @@ placed_0 AS NOT MATERIALIZED (
         sum(w * CAST(CAST(ranked_t_0 IS NOT NULL AS TINYINT) AS DOUBLE)) OVER by_score AS weight_above_0,
         weight_above_0 - sum(w * CAST(CAST(ranked_t_0 IS NOT NULL AS TINYINT) AS DOUBLE)) OVER tied AS weight_over_0,
     FROM (
-        SELECT own.* EXCLUDE (chunk, segment_0, segment_1), part, size,
+        SELECT own.* EXCLUDE (chunk, segment_0, segment_1),
+            part, size,
             CASE WHEN scored = 1 THEN y END AS ranked_t_0,
             CASE WHEN ranked_t_0 IS NOT NULL THEN score_1 END AS ranked_score
-        FROM observations AS own LEFT JOIN parts_0 AS parts ON own.chunk IS NOT DISTINCT FROM parts.chunk AND own.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND own.segment_1 IS NOT DISTINCT FROM parts.segment_1
-        WHERE scored = 1 AND (y + scored) IS NOT NULL
+        FROM observations AS own
+        LEFT JOIN parts_0 AS parts ON own.chunk = parts.chunk AND own.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND own.segment_1 IS NOT DISTINCT FROM parts.segment_1 AND true
+        WHERE (y + scored) IS NOT NULL
     )
     WINDOW by_score AS (PARTITION BY part ORDER BY ranked_score DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
 ),
-class_0 AS MATERIALIZED (SELECT part, sum(w * (((CAST(ranked_t_0 AS DOUBLE) * (CAST(weight_above_0 AS DOUBLE) + CAST(weight_over_0 AS DOUBLE)) / 2)))) AS roc_auc_ranks_0, sum(w * (((CAST(ranked_t_0 AS DOUBLE) * coalesce(CAST(ranked_positive_above_0 AS DOUBLE) / nullif(CAST(weight_above_0 AS DOUBLE), 0), 0))))) AS average_precision_precisions_0
+class_0 AS MATERIALIZED (SELECT part, sum(w * (CAST(ranked_t_0 AS DOUBLE) * (CAST(weight_above_0 AS DOUBLE) + CAST(weight_over_0 AS DOUBLE)) / 2)) AS roc_auc_ranks_0, sum(w * (CAST(ranked_t_0 AS DOUBLE) * coalesce(CAST(ranked_positive_above_0 AS DOUBLE) / nullif(CAST(weight_above_0 AS DOUBLE), 0), 0))) AS average_precision_precisions_0
     FROM placed_0 LEFT JOIN parts_0 USING (part) GROUP BY part),
 ranks AS (
     SELECT chunk, segment_0, segment_1, CASE WHEN count(roc_auc_0) = 1 THEN avg(roc_auc_0) END AS roc_auc_0, CASE WHEN count(average_precision_0) = 1 THEN avg(average_precision_0) END AS average_precision_0
     FROM (
-        SELECT chunk, segment_0, segment_1, (((CASE WHEN least(positive_0, negative_0) > 0 THEN (1 - (coalesce(roc_auc_ranks_0, 0) - positive_0 * positive_0 / 2) / (positive_0 * negative_0)) END))) AS roc_auc_0, (((CASE WHEN least(positive_0, negative_0) > 0 THEN (coalesce(average_precision_precisions_0, 0) / positive_0) END))) AS average_precision_0
+        SELECT chunk, segment_0, segment_1, ((1 - (coalesce(roc_auc_ranks_0, 0) - (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)) * (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)) / 2) / ((positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)) * (negative_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END))))) * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END) AS roc_auc_0, ((coalesce(average_precision_precisions_0, 0) / (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)))) * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END) AS average_precision_0
         FROM (SELECT *, 0 AS class FROM parts_0)
         LEFT JOIN (SELECT *, 0 AS class FROM class_0) USING (class, part)
     )
@@ -583,7 +595,7 @@ chunks AS (
         CAST((1e0 * sum_16 / nullif(sum_17, 0)) AS DOUBLE) AS value_11,
         CAST((1e0 * sum_18 / nullif(sum_17, 0)) AS DOUBLE) AS value_12
     FROM sums
-    LEFT JOIN ranks ON sums.chunk IS NOT DISTINCT FROM ranks.chunk AND sums.segment_0 IS NOT DISTINCT FROM ranks.segment_0 AND sums.segment_1 IS NOT DISTINCT FROM ranks.segment_1
+    LEFT JOIN ranks ON sums.chunk = ranks.chunk AND sums.segment_0 IS NOT DISTINCT FROM ranks.segment_0 AND sums.segment_1 IS NOT DISTINCT FROM ranks.segment_1 AND true
 )
 SELECT segment_0, segment_1, unnest(range(13)) AS place,
     unnest(['roc_auc', 'average_precision', 'accuracy', 'precision', 'recall', 'specificity', 'f1', 'true_positive', 'true_negative', 'false_positive', 'false_negative', 'log_loss', 'brier_score']) AS metric,
@@ -608,7 +620,9 @@ class_sums AS (
     FROM unranked
     GROUP BY unranked.chunk, unranked.segment_0, unranked.segment_1
 ),
-row_parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_sums AS one))),
+row_parts AS MATERIALIZED (
+    SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_sums AS one))
+),
 row_parts_0 AS MATERIALIZED (
     SELECT chunk, segment_0, segment_1, part, CAST(n_rows AS UINTEGER) AS size,
         sum_0 AS positive_0, sum_1 AS negative_0
@@ -623,16 +637,18 @@ ranked AS NOT MATERIALIZED (
         sum(w * CAST(CAST(ranked_t_0 IS NOT NULL AS TINYINT) AS DOUBLE)) OVER by_score AS weight_above_0,
         weight_above_0 - sum(w * CAST(CAST(ranked_t_0 IS NOT NULL AS TINYINT) AS DOUBLE)) OVER tied AS weight_over_0,
     FROM (
-        SELECT own.* EXCLUDE (chunk, segment_0, segment_1), part, size,
+        SELECT own.* EXCLUDE (chunk, segment_0, segment_1),
+            part, size,
             CASE WHEN scored = 1 THEN y END AS ranked_t_0,
             CASE WHEN ranked_t_0 IS NOT NULL THEN score_1 END AS ranked_score
-        FROM unranked AS own LEFT JOIN row_parts_0 AS parts ON own.chunk IS NOT DISTINCT FROM parts.chunk AND own.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND own.segment_1 IS NOT DISTINCT FROM parts.segment_1
+        FROM unranked AS own
+        LEFT JOIN row_parts_0 AS parts ON own.chunk = parts.chunk AND own.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND own.segment_1 IS NOT DISTINCT FROM parts.segment_1 AND true
         WHERE true
     )
     WINDOW by_score AS (PARTITION BY part ORDER BY ranked_score DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
     )
-    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, w, chunk, segment_0, segment_1, (((CASE WHEN least(positive_0, negative_0) > 0 THEN 0 * CAST(ranked_t_0 AS DOUBLE) + CAST(ranked_t_0 AS DOUBLE) * (1 - ((CAST(weight_above_0 AS DOUBLE) + CAST(weight_over_0 AS DOUBLE) + CAST(ranked_positive_tied_0 AS DOUBLE)) / 2 - CAST(ranked_positive_above_0 AS DOUBLE)) / nullif(negative_0, 0)) + (1 - CAST(ranked_t_0 AS DOUBLE)) * ((CAST(ranked_positive_above_0 AS DOUBLE) - CAST(ranked_positive_tied_0 AS DOUBLE) / 2) / nullif(positive_0, 0)) END))) AS roc_auc_row,
-        (((CASE WHEN least(positive_0, negative_0) > 0 THEN 0 * CAST(ranked_t_0 AS DOUBLE) + (CAST(ranked_t_0 AS DOUBLE) * (1 + coalesce(CAST(ranked_positive_above_0 AS DOUBLE) / nullif(CAST(weight_above_0 AS DOUBLE), 0), 0)) - (1 - CAST(ranked_t_0 AS DOUBLE)) * CAST(ranked_penalty_0 AS DOUBLE)) / (2 * positive_0) END))) AS average_precision_row
+    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, w, chunk, segment_0, segment_1, (0 * CAST(ranked_t_0 AS DOUBLE) + CAST(ranked_t_0 AS DOUBLE) * (1 - ((CAST(weight_above_0 AS DOUBLE) + CAST(weight_over_0 AS DOUBLE) + CAST(ranked_positive_tied_0 AS DOUBLE)) / 2 - CAST(ranked_positive_above_0 AS DOUBLE)) / (negative_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END))) + (1 - CAST(ranked_t_0 AS DOUBLE)) * ((CAST(ranked_positive_above_0 AS DOUBLE) - CAST(ranked_positive_tied_0 AS DOUBLE) / 2) / (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)))) * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END) AS roc_auc_row,
+        (0 * CAST(ranked_t_0 AS DOUBLE) + (CAST(ranked_t_0 AS DOUBLE) * (1 + coalesce(CAST(ranked_positive_above_0 AS DOUBLE) / nullif(CAST(weight_above_0 AS DOUBLE), 0), 0)) - (1 - CAST(ranked_t_0 AS DOUBLE)) * CAST(ranked_penalty_0 AS DOUBLE)) / (2 * (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)))) * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END) AS average_precision_row
     FROM (
         SELECT *, sum(w * CAST(1e0 * ranked_t_0 / nullif(weight_above_0, 0) AS DOUBLE)) OVER from_below AS ranked_penalty_0,
             sum(w * CAST(1e0 * ranked_t_0 / nullif(weight_above_0, 0) * ranked_positive_above_0 / nullif(weight_above_0, 0) AS DOUBLE)) OVER from_below
@@ -742,7 +758,7 @@ SELECT segment_0, segment_1, position, id AS identifier,
 FROM (
     SELECT observations.*, chunks.* EXCLUDE (chunk, segment_0, segment_1)
     FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks
-        ON observations.chunk IS NOT DISTINCT FROM chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
+        ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1 AND true
 ) AS instances;
 
 CREATE OR REPLACE MACRO classification_metrics(source, y_true, y_pred, chunk := NULL, segment := NULL,
@@ -841,7 +857,7 @@ sums AS (
         CAST(sum(((y - p) - centre_1)) AS DOUBLE) AS sum_7,
         CAST(sum(((y - p) - centre_1) * ((y - p) - centre_1)) AS DOUBLE) AS sum_8
     FROM observations
-    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk IS NOT DISTINCT FROM centres.chunk AND observations.segment_0 IS NOT DISTINCT FROM centres.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM centres.segment_1
+    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk = centres.chunk AND observations.segment_0 IS NOT DISTINCT FROM centres.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM centres.segment_1 AND true
     GROUP BY observations.chunk, observations.segment_0, observations.segment_1
 ),
 chunks AS (
@@ -936,7 +952,7 @@ sums AS (
         CAST(sum(((y - p) - centre_1)) AS DOUBLE) AS sum_7,
         CAST(sum(((y - p) - centre_1) * ((y - p) - centre_1)) AS DOUBLE) AS sum_8
     FROM observations
-    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk IS NOT DISTINCT FROM centres.chunk AND observations.segment_0 IS NOT DISTINCT FROM centres.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM centres.segment_1
+    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk = centres.chunk AND observations.segment_0 IS NOT DISTINCT FROM centres.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM centres.segment_1 AND true
     GROUP BY observations.chunk, observations.segment_0, observations.segment_1
 ),
 chunks AS (
@@ -979,7 +995,7 @@ SELECT segment_0, segment_1, position, id AS identifier,
 FROM (
     SELECT observations.*, chunks.* EXCLUDE (chunk, segment_0, segment_1)
     FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks
-        ON observations.chunk IS NOT DISTINCT FROM chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
+        ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1 AND true
 ) AS instances;
 
 CREATE OR REPLACE MACRO apportion_regression_metrics_weighted_centred(apportion_table) AS TABLE
@@ -1010,7 +1026,7 @@ sums AS (
         CAST(sum(w * ((y - p) - centre_1) * ((y - p) - centre_1)) AS DOUBLE) AS sum_9,
         fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_10
     FROM observations
-    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk IS NOT DISTINCT FROM centres.chunk AND observations.segment_0 IS NOT DISTINCT FROM centres.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM centres.segment_1
+    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk = centres.chunk AND observations.segment_0 IS NOT DISTINCT FROM centres.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM centres.segment_1 AND true
     GROUP BY observations.chunk, observations.segment_0, observations.segment_1
 ),
 chunks AS (
@@ -1109,7 +1125,7 @@ sums AS (
         CAST(sum(w * ((y - p) - centre_1) * ((y - p) - centre_1)) AS DOUBLE) AS sum_9,
         fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_10
     FROM observations
-    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk IS NOT DISTINCT FROM centres.chunk AND observations.segment_0 IS NOT DISTINCT FROM centres.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM centres.segment_1
+    LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM centres AS one)) AS centres ON observations.chunk = centres.chunk AND observations.segment_0 IS NOT DISTINCT FROM centres.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM centres.segment_1 AND true
     GROUP BY observations.chunk, observations.segment_0, observations.segment_1
 ),
 chunks AS (
@@ -1152,7 +1168,7 @@ SELECT segment_0, segment_1, position, id AS identifier,
 FROM (
     SELECT observations.*, chunks.* EXCLUDE (chunk, segment_0, segment_1)
     FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks
-        ON observations.chunk IS NOT DISTINCT FROM chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
+        ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1 AND true
 ) AS instances;
 
 CREATE OR REPLACE MACRO regression_metrics(source, y_true, y_pred, chunk := NULL, segment := NULL,
@@ -1243,16 +1259,17 @@ sums AS (
         fsum(w * (2 * (y * p) + ((1 - y) * p) + (y * (1 - p)))) AS sum_9,
         fsum(w * (log_loss_term)) AS sum_10,
         fsum(w * (brier_score_term)) AS sum_11,
-        CAST(sum(CASE WHEN ((y + scored) + nullif(scored, 0)) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_12,
-        fsum(w * (y * nullif(scored, 0))) AS sum_13,
-        fsum(w * ((1 - y) * nullif(scored, 0))) AS sum_14
+        fsum(w * (y * nullif(scored, 0))) AS sum_12,
+        fsum(w * ((1 - y) * nullif(scored, 0))) AS sum_13
     FROM cells
     GROUP BY cells.chunk, cells.segment_0, cells.segment_1
 ),
-parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM sums AS one))),
+parts AS MATERIALIZED (
+    SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM sums AS one))
+),
 parts_0 AS MATERIALIZED (
-    SELECT chunk, segment_0, segment_1, part, CAST(sum_12 AS UINTEGER) AS size,
-        sum_13 AS positive_0, sum_14 AS negative_0
+    SELECT chunk, segment_0, segment_1, part, CAST(sum_0 AS UINTEGER) AS size,
+        sum_12 AS positive_0, sum_13 AS negative_0
     FROM parts WHERE true
 ),
 placed_0 AS NOT MATERIALIZED (
@@ -1260,23 +1277,26 @@ placed_0 AS NOT MATERIALIZED (
     FROM (    SELECT * EXCLUDE (size),
         CAST(sum(ranked_t_0) OVER by_score AS UINTEGER) AS ranked_positive_above_0,
         CAST(sum(ranked_t_0) OVER tied AS UINTEGER) AS ranked_positive_tied_0,
-        CAST(cume_dist() OVER by_score * size AS UINTEGER) AS weight_above_0,
+        CAST(cume_dist() OVER by_score * size AS UINTEGER)
+            AS weight_above_0,
         CAST(rank() OVER by_score - 1 AS UINTEGER) AS weight_over_0,
     FROM (
-        SELECT own.* EXCLUDE (chunk, segment_0, segment_1), part, size,
+        SELECT own.* EXCLUDE (chunk, segment_0, segment_1),
+            part, size,
             CASE WHEN scored = 1 THEN y END AS ranked_t_0,
             CASE WHEN ranked_t_0 IS NOT NULL THEN score_1 END AS ranked_score
-        FROM observations AS own LEFT JOIN parts_0 AS parts ON own.chunk IS NOT DISTINCT FROM parts.chunk AND own.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND own.segment_1 IS NOT DISTINCT FROM parts.segment_1
-        WHERE scored = 1 AND (y + scored) IS NOT NULL
+        FROM observations AS own
+        LEFT JOIN parts_0 AS parts ON own.chunk = parts.chunk AND own.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND own.segment_1 IS NOT DISTINCT FROM parts.segment_1 AND true
+        WHERE (y + scored) IS NOT NULL
     )
     WINDOW by_score AS (PARTITION BY part ORDER BY ranked_score DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)) WHERE ranked_t_0 = 1
 ),
-class_0 AS MATERIALIZED (SELECT part, sum((((CAST(ranked_t_0 AS DOUBLE) * (CAST(weight_above_0 AS DOUBLE) + CAST(weight_over_0 AS DOUBLE)) / 2)))) AS roc_auc_ranks_0, sum((((CAST(ranked_t_0 AS DOUBLE) * coalesce((share_of_positives * positive_0) / nullif(CAST(weight_above_0 AS DOUBLE), 0), 0))))) AS average_precision_precisions_0
+class_0 AS MATERIALIZED (SELECT part, sum((CAST(ranked_t_0 AS DOUBLE) * (CAST(weight_above_0 AS DOUBLE) + CAST(weight_over_0 AS DOUBLE)) / 2)) AS roc_auc_ranks_0, sum((CAST(ranked_t_0 AS DOUBLE) * coalesce((share_of_positives * positive_0) / nullif(CAST(weight_above_0 AS DOUBLE), 0), 0))) AS average_precision_precisions_0
     FROM placed_0 LEFT JOIN parts_0 USING (part) GROUP BY part),
 ranks AS (
     SELECT chunk, segment_0, segment_1, CASE WHEN count(roc_auc_0) = 1 THEN avg(roc_auc_0) END AS roc_auc_0, CASE WHEN count(average_precision_0) = 1 THEN avg(average_precision_0) END AS average_precision_0
     FROM (
-        SELECT chunk, segment_0, segment_1, (((CASE WHEN least(positive_0, negative_0) > 0 THEN (1 - (coalesce(roc_auc_ranks_0, 0) - positive_0 * positive_0 / 2) / (positive_0 * negative_0)) END))) AS roc_auc_0, (((CASE WHEN least(positive_0, negative_0) > 0 THEN (coalesce(average_precision_precisions_0, 0) / positive_0) END))) AS average_precision_0
+        SELECT chunk, segment_0, segment_1, ((1 - (coalesce(roc_auc_ranks_0, 0) - (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)) * (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)) / 2) / ((positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)) * (negative_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END))))) * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END) AS roc_auc_0, ((coalesce(average_precision_precisions_0, 0) / (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)))) * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END) AS average_precision_0
         FROM (SELECT *, 0 AS class FROM parts_0)
         LEFT JOIN (SELECT *, 0 AS class FROM class_0) USING (class, part)
     )
@@ -1294,7 +1314,7 @@ chunks AS (
         CAST((1e0 * sum_10 / nullif(sum_0, 0)) AS DOUBLE) AS value_7,
         CAST((1e0 * sum_11 / nullif(sum_0, 0)) AS DOUBLE) AS value_8
     FROM sums
-    LEFT JOIN ranks ON sums.chunk IS NOT DISTINCT FROM ranks.chunk AND sums.segment_0 IS NOT DISTINCT FROM ranks.segment_0 AND sums.segment_1 IS NOT DISTINCT FROM ranks.segment_1
+    LEFT JOIN ranks ON sums.chunk = ranks.chunk AND sums.segment_0 IS NOT DISTINCT FROM ranks.segment_0 AND sums.segment_1 IS NOT DISTINCT FROM ranks.segment_1 AND true
 )
 SELECT segment_0, segment_1, unnest(range(9)) AS place,
     unnest(['roc_auc', 'average_precision', 'accuracy', 'precision', 'recall', 'specificity', 'f1', 'log_loss', 'brier_score']) AS metric,
@@ -1319,7 +1339,9 @@ class_sums AS (
     FROM unranked
     GROUP BY unranked.chunk, unranked.segment_0, unranked.segment_1
 ),
-row_parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_sums AS one))),
+row_parts AS MATERIALIZED (
+    SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_sums AS one))
+),
 row_parts_0 AS MATERIALIZED (
     SELECT chunk, segment_0, segment_1, part, CAST(n_rows AS UINTEGER) AS size,
         sum_0 AS positive_0, sum_1 AS negative_0
@@ -1331,19 +1353,22 @@ ranked AS NOT MATERIALIZED (
     SELECT * EXCLUDE (size),
         CAST(sum(ranked_t_0) OVER by_score AS UINTEGER) AS ranked_positive_above_0,
         CAST(sum(ranked_t_0) OVER tied AS UINTEGER) AS ranked_positive_tied_0,
-        CAST(cume_dist() OVER by_score * size AS UINTEGER) AS weight_above_0,
+        CAST(cume_dist() OVER by_score * size AS UINTEGER)
+            AS weight_above_0,
         CAST(rank() OVER by_score - 1 AS UINTEGER) AS weight_over_0,
     FROM (
-        SELECT own.* EXCLUDE (chunk, segment_0, segment_1), part, size,
+        SELECT own.* EXCLUDE (chunk, segment_0, segment_1),
+            part, size,
             CASE WHEN scored = 1 THEN y END AS ranked_t_0,
             CASE WHEN ranked_t_0 IS NOT NULL THEN score_1 END AS ranked_score
-        FROM unranked AS own LEFT JOIN row_parts_0 AS parts ON own.chunk IS NOT DISTINCT FROM parts.chunk AND own.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND own.segment_1 IS NOT DISTINCT FROM parts.segment_1
+        FROM unranked AS own
+        LEFT JOIN row_parts_0 AS parts ON own.chunk = parts.chunk AND own.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND own.segment_1 IS NOT DISTINCT FROM parts.segment_1 AND true
         WHERE true
     )
     WINDOW by_score AS (PARTITION BY part ORDER BY ranked_score DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
     )
-    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, chunk, segment_0, segment_1, (((CASE WHEN least(positive_0, negative_0) > 0 THEN 0 * CAST(ranked_t_0 AS DOUBLE) + CAST(ranked_t_0 AS DOUBLE) * (1 - ((CAST(weight_above_0 AS DOUBLE) + CAST(weight_over_0 AS DOUBLE) + CAST(ranked_positive_tied_0 AS DOUBLE)) / 2 - CAST(ranked_positive_above_0 AS DOUBLE)) / nullif(negative_0, 0)) + (1 - CAST(ranked_t_0 AS DOUBLE)) * ((CAST(ranked_positive_above_0 AS DOUBLE) - CAST(ranked_positive_tied_0 AS DOUBLE) / 2) / nullif(positive_0, 0)) END))) AS roc_auc_row,
-        (((CASE WHEN least(positive_0, negative_0) > 0 THEN 0 * CAST(ranked_t_0 AS DOUBLE) + (CAST(ranked_t_0 AS DOUBLE) * (1 + coalesce(CAST(ranked_positive_above_0 AS DOUBLE) / nullif(CAST(weight_above_0 AS DOUBLE), 0), 0)) - (1 - CAST(ranked_t_0 AS DOUBLE)) * CAST(ranked_penalty_0 AS DOUBLE)) / (2 * positive_0) END))) AS average_precision_row
+    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, chunk, segment_0, segment_1, (0 * CAST(ranked_t_0 AS DOUBLE) + CAST(ranked_t_0 AS DOUBLE) * (1 - ((CAST(weight_above_0 AS DOUBLE) + CAST(weight_over_0 AS DOUBLE) + CAST(ranked_positive_tied_0 AS DOUBLE)) / 2 - CAST(ranked_positive_above_0 AS DOUBLE)) / (negative_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END))) + (1 - CAST(ranked_t_0 AS DOUBLE)) * ((CAST(ranked_positive_above_0 AS DOUBLE) - CAST(ranked_positive_tied_0 AS DOUBLE) / 2) / (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)))) * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END) AS roc_auc_row,
+        (0 * CAST(ranked_t_0 AS DOUBLE) + (CAST(ranked_t_0 AS DOUBLE) * (1 + coalesce(CAST(ranked_positive_above_0 AS DOUBLE) / nullif(CAST(weight_above_0 AS DOUBLE), 0), 0)) - (1 - CAST(ranked_t_0 AS DOUBLE)) * CAST(ranked_penalty_0 AS DOUBLE)) / (2 * (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)))) * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END) AS average_precision_row
     FROM (
         SELECT *, CAST(sum(CAST(1e0 * ranked_t_0 / nullif(weight_above_0, 0) * 4611686018427387904e0 AS BIGINT)) OVER from_below AS DOUBLE) / 4611686018427387904e0 AS ranked_penalty_0,
             CAST(sum(CAST(1e0 * ranked_t_0 / nullif(weight_above_0, 0) * ranked_positive_above_0 / nullif(weight_above_0, 0) * 4611686018427387904e0 AS BIGINT)) OVER from_below AS DOUBLE) / 4611686018427387904e0
@@ -1428,7 +1453,7 @@ SELECT segment_0, segment_1, position, id AS identifier,
 FROM (
     SELECT observations.*, chunks.* EXCLUDE (chunk, segment_0, segment_1)
     FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks
-        ON observations.chunk IS NOT DISTINCT FROM chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
+        ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1 AND true
 ) AS instances;
 
 CREATE OR REPLACE MACRO apportion_multiclass_metrics_weighted(apportion_table) AS TABLE
@@ -1467,16 +1492,17 @@ sums AS (
         fsum(CASE WHEN (y + scored) IS NOT NULL THEN w END) AS sum_12,
         fsum(w * (brier_score_term)) AS sum_13,
         fsum(CASE WHEN 1 IS NOT NULL THEN w END) AS sum_14,
-        CAST(sum(CASE WHEN ((y + scored) + nullif(scored, 0)) IS NULL THEN 0 ELSE n END) AS BIGINT) AS sum_15,
-        fsum(w * (y * nullif(scored, 0))) AS sum_16,
-        fsum(w * ((1 - y) * nullif(scored, 0))) AS sum_17
+        fsum(w * (y * nullif(scored, 0))) AS sum_15,
+        fsum(w * ((1 - y) * nullif(scored, 0))) AS sum_16
     FROM cells
     GROUP BY cells.chunk, cells.segment_0, cells.segment_1
 ),
-parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM sums AS one))),
+parts AS MATERIALIZED (
+    SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM sums AS one))
+),
 parts_0 AS MATERIALIZED (
-    SELECT chunk, segment_0, segment_1, part, CAST(sum_15 AS UINTEGER) AS size,
-        sum_16 AS positive_0, sum_17 AS negative_0
+    SELECT chunk, segment_0, segment_1, part, CAST(sum_0 AS UINTEGER) AS size,
+        sum_15 AS positive_0, sum_16 AS negative_0
     FROM parts WHERE true
 ),
 placed_0 AS NOT MATERIALIZED (
@@ -1486,20 +1512,22 @@ placed_0 AS NOT MATERIALIZED (
         sum(w * CAST(CAST(ranked_t_0 IS NOT NULL AS TINYINT) AS DOUBLE)) OVER by_score AS weight_above_0,
         weight_above_0 - sum(w * CAST(CAST(ranked_t_0 IS NOT NULL AS TINYINT) AS DOUBLE)) OVER tied AS weight_over_0,
     FROM (
-        SELECT own.* EXCLUDE (chunk, segment_0, segment_1), part, size,
+        SELECT own.* EXCLUDE (chunk, segment_0, segment_1),
+            part, size,
             CASE WHEN scored = 1 THEN y END AS ranked_t_0,
             CASE WHEN ranked_t_0 IS NOT NULL THEN score_1 END AS ranked_score
-        FROM observations AS own LEFT JOIN parts_0 AS parts ON own.chunk IS NOT DISTINCT FROM parts.chunk AND own.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND own.segment_1 IS NOT DISTINCT FROM parts.segment_1
-        WHERE scored = 1 AND (y + scored) IS NOT NULL
+        FROM observations AS own
+        LEFT JOIN parts_0 AS parts ON own.chunk = parts.chunk AND own.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND own.segment_1 IS NOT DISTINCT FROM parts.segment_1 AND true
+        WHERE (y + scored) IS NOT NULL
     )
     WINDOW by_score AS (PARTITION BY part ORDER BY ranked_score DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
 ),
-class_0 AS MATERIALIZED (SELECT part, sum(w * (((CAST(ranked_t_0 AS DOUBLE) * (CAST(weight_above_0 AS DOUBLE) + CAST(weight_over_0 AS DOUBLE)) / 2)))) AS roc_auc_ranks_0, sum(w * (((CAST(ranked_t_0 AS DOUBLE) * coalesce(CAST(ranked_positive_above_0 AS DOUBLE) / nullif(CAST(weight_above_0 AS DOUBLE), 0), 0))))) AS average_precision_precisions_0
+class_0 AS MATERIALIZED (SELECT part, sum(w * (CAST(ranked_t_0 AS DOUBLE) * (CAST(weight_above_0 AS DOUBLE) + CAST(weight_over_0 AS DOUBLE)) / 2)) AS roc_auc_ranks_0, sum(w * (CAST(ranked_t_0 AS DOUBLE) * coalesce(CAST(ranked_positive_above_0 AS DOUBLE) / nullif(CAST(weight_above_0 AS DOUBLE), 0), 0))) AS average_precision_precisions_0
     FROM placed_0 LEFT JOIN parts_0 USING (part) GROUP BY part),
 ranks AS (
     SELECT chunk, segment_0, segment_1, CASE WHEN count(roc_auc_0) = 1 THEN avg(roc_auc_0) END AS roc_auc_0, CASE WHEN count(average_precision_0) = 1 THEN avg(average_precision_0) END AS average_precision_0
     FROM (
-        SELECT chunk, segment_0, segment_1, (((CASE WHEN least(positive_0, negative_0) > 0 THEN (1 - (coalesce(roc_auc_ranks_0, 0) - positive_0 * positive_0 / 2) / (positive_0 * negative_0)) END))) AS roc_auc_0, (((CASE WHEN least(positive_0, negative_0) > 0 THEN (coalesce(average_precision_precisions_0, 0) / positive_0) END))) AS average_precision_0
+        SELECT chunk, segment_0, segment_1, ((1 - (coalesce(roc_auc_ranks_0, 0) - (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)) * (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)) / 2) / ((positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)) * (negative_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END))))) * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END) AS roc_auc_0, ((coalesce(average_precision_precisions_0, 0) / (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)))) * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END) AS average_precision_0
         FROM (SELECT *, 0 AS class FROM parts_0)
         LEFT JOIN (SELECT *, 0 AS class FROM class_0) USING (class, part)
     )
@@ -1517,7 +1545,7 @@ chunks AS (
         CAST((1e0 * sum_11 / nullif(sum_12, 0)) AS DOUBLE) AS value_7,
         CAST((1e0 * sum_13 / nullif(sum_12, 0)) AS DOUBLE) AS value_8
     FROM sums
-    LEFT JOIN ranks ON sums.chunk IS NOT DISTINCT FROM ranks.chunk AND sums.segment_0 IS NOT DISTINCT FROM ranks.segment_0 AND sums.segment_1 IS NOT DISTINCT FROM ranks.segment_1
+    LEFT JOIN ranks ON sums.chunk = ranks.chunk AND sums.segment_0 IS NOT DISTINCT FROM ranks.segment_0 AND sums.segment_1 IS NOT DISTINCT FROM ranks.segment_1 AND true
 )
 SELECT segment_0, segment_1, unnest(range(9)) AS place,
     unnest(['roc_auc', 'average_precision', 'accuracy', 'precision', 'recall', 'specificity', 'f1', 'log_loss', 'brier_score']) AS metric,
@@ -1542,7 +1570,9 @@ class_sums AS (
     FROM unranked
     GROUP BY unranked.chunk, unranked.segment_0, unranked.segment_1
 ),
-row_parts AS MATERIALIZED (SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_sums AS one))),
+row_parts AS MATERIALIZED (
+    SELECT *, CAST(row_number() OVER () AS INTEGER) AS part FROM (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM class_sums AS one))
+),
 row_parts_0 AS MATERIALIZED (
     SELECT chunk, segment_0, segment_1, part, CAST(n_rows AS UINTEGER) AS size,
         sum_0 AS positive_0, sum_1 AS negative_0
@@ -1557,16 +1587,18 @@ ranked AS NOT MATERIALIZED (
         sum(w * CAST(CAST(ranked_t_0 IS NOT NULL AS TINYINT) AS DOUBLE)) OVER by_score AS weight_above_0,
         weight_above_0 - sum(w * CAST(CAST(ranked_t_0 IS NOT NULL AS TINYINT) AS DOUBLE)) OVER tied AS weight_over_0,
     FROM (
-        SELECT own.* EXCLUDE (chunk, segment_0, segment_1), part, size,
+        SELECT own.* EXCLUDE (chunk, segment_0, segment_1),
+            part, size,
             CASE WHEN scored = 1 THEN y END AS ranked_t_0,
             CASE WHEN ranked_t_0 IS NOT NULL THEN score_1 END AS ranked_score
-        FROM unranked AS own LEFT JOIN row_parts_0 AS parts ON own.chunk IS NOT DISTINCT FROM parts.chunk AND own.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND own.segment_1 IS NOT DISTINCT FROM parts.segment_1
+        FROM unranked AS own
+        LEFT JOIN row_parts_0 AS parts ON own.chunk = parts.chunk AND own.segment_0 IS NOT DISTINCT FROM parts.segment_0 AND own.segment_1 IS NOT DISTINCT FROM parts.segment_1 AND true
         WHERE true
     )
     WINDOW by_score AS (PARTITION BY part ORDER BY ranked_score DESC NULLS LAST), tied AS (by_score RANGE CURRENT ROW)
     )
-    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, w, chunk, segment_0, segment_1, (((CASE WHEN least(positive_0, negative_0) > 0 THEN 0 * CAST(ranked_t_0 AS DOUBLE) + CAST(ranked_t_0 AS DOUBLE) * (1 - ((CAST(weight_above_0 AS DOUBLE) + CAST(weight_over_0 AS DOUBLE) + CAST(ranked_positive_tied_0 AS DOUBLE)) / 2 - CAST(ranked_positive_above_0 AS DOUBLE)) / nullif(negative_0, 0)) + (1 - CAST(ranked_t_0 AS DOUBLE)) * ((CAST(ranked_positive_above_0 AS DOUBLE) - CAST(ranked_positive_tied_0 AS DOUBLE) / 2) / nullif(positive_0, 0)) END))) AS roc_auc_row,
-        (((CASE WHEN least(positive_0, negative_0) > 0 THEN 0 * CAST(ranked_t_0 AS DOUBLE) + (CAST(ranked_t_0 AS DOUBLE) * (1 + coalesce(CAST(ranked_positive_above_0 AS DOUBLE) / nullif(CAST(weight_above_0 AS DOUBLE), 0), 0)) - (1 - CAST(ranked_t_0 AS DOUBLE)) * CAST(ranked_penalty_0 AS DOUBLE)) / (2 * positive_0) END))) AS average_precision_row
+    SELECT id, position, y, p, score_1, scored, log_loss_term, brier_score_term, w, chunk, segment_0, segment_1, (0 * CAST(ranked_t_0 AS DOUBLE) + CAST(ranked_t_0 AS DOUBLE) * (1 - ((CAST(weight_above_0 AS DOUBLE) + CAST(weight_over_0 AS DOUBLE) + CAST(ranked_positive_tied_0 AS DOUBLE)) / 2 - CAST(ranked_positive_above_0 AS DOUBLE)) / (negative_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END))) + (1 - CAST(ranked_t_0 AS DOUBLE)) * ((CAST(ranked_positive_above_0 AS DOUBLE) - CAST(ranked_positive_tied_0 AS DOUBLE) / 2) / (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)))) * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END) AS roc_auc_row,
+        (0 * CAST(ranked_t_0 AS DOUBLE) + (CAST(ranked_t_0 AS DOUBLE) * (1 + coalesce(CAST(ranked_positive_above_0 AS DOUBLE) / nullif(CAST(weight_above_0 AS DOUBLE), 0), 0)) - (1 - CAST(ranked_t_0 AS DOUBLE)) * CAST(ranked_penalty_0 AS DOUBLE)) / (2 * (positive_0 * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END)))) * (CASE WHEN least(positive_0, negative_0) > 0 THEN 1e0 END) AS average_precision_row
     FROM (
         SELECT *, sum(w * CAST(1e0 * ranked_t_0 / nullif(weight_above_0, 0) AS DOUBLE)) OVER from_below AS ranked_penalty_0,
             sum(w * CAST(1e0 * ranked_t_0 / nullif(weight_above_0, 0) * ranked_positive_above_0 / nullif(weight_above_0, 0) AS DOUBLE)) OVER from_below
@@ -1655,7 +1687,7 @@ SELECT segment_0, segment_1, position, id AS identifier,
 FROM (
     SELECT observations.*, chunks.* EXCLUDE (chunk, segment_0, segment_1)
     FROM observations LEFT JOIN (SELECT unnest(few, max_depth := 2) FROM (SELECT list(one) AS few FROM chunks AS one)) AS chunks
-        ON observations.chunk IS NOT DISTINCT FROM chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1
+        ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1 AND true
 ) AS instances;
 
 CREATE OR REPLACE MACRO multiclass_metrics(source, y_true, y_pred, chunk := NULL, segment := NULL,

@@ -30,6 +30,11 @@ def ask(folder, *queries, first=READ_MACROS):
     return [pd.read_parquet(folder / f"answer{at}.parquet") for at in range(len(queries))]
 
 
+def test_templates_keep_to_120_columns():
+    lines = [line for path in macros.MACROS_FILE.parent.rglob("*.jinja") for line in path.read_text().splitlines()]
+    assert lines and not [line for line in lines if len(line) > 120]
+
+
 def test_the_macros_file_is_fresh():
     assert macros.MACROS_FILE.read_text(encoding="utf-8") == macros.generate(), "run `make generated`"
 

@@ -98,9 +98,14 @@ def blindness(seed):
         "a column that empties": data.assign(x7=data["x7"].mask(lasting)),
         "a feed that stops for three days": data[~during(data, FAULT, FAULT + 2)],
     }
+    was_empty = trial.reference["x7"].isna().groupby(trial.reference["at"]).all().any()
     for name, faulty in faults.items():
-        found = apportion.find_incidents(trial.results(faulty)).to_df().query("severity == 'critical'")
-        yield f"Never blind: {name}", NOISY.key(FAULT) in set(found["opened"])
+        found = apportion.find_incidents(trial.results(faulty)).findings()
+        found = found[found["rule"].isin(["dead model", "empty", "collapse"])]["chunk_key"].map(trial.places)
+        if name == "a column that empties" and was_empty:
+            yield f"Never blind: {name}, though it had empty days before, within 8", found.between(0, 7).any()
+        else:
+            yield f"Never blind: {name}", (found == 0).any()
 
 
 def _one(job):

@@ -33,13 +33,19 @@ def rows_moved_elsewhere(rows: np.ndarray, expected: np.ndarray, references: int
     return 2 * surplus >= expected - rows
 
 
+def _in_a_row(flags: np.ndarray) -> np.ndarray:
+    count = np.cumsum(flags, axis=1)
+    return count - np.maximum.accumulate(np.where(flags, 0, count), axis=1)
+
+
 def _vanishes(name: str, panel: Panel, share: np.ndarray, rows: np.ndarray) -> Rule:
-    """A share falls to nothing, which it never did in the reference."""
+    """A share falls to nothing: at once, or if the reference did that too, for over twice as long as it ever did."""
     k, rows = panel.references, np.where(np.isnan(share), 0, rows)
     usual = np.nansum((share * rows)[:, :k], axis=1, keepdims=True) / rows[:, :k].sum(axis=1, keepdims=True)
     telling = rows * usual >= _ENOUGH
     flagged = telling & (share < 1e-12)
-    flagged &= ~flagged[:, :k].any(axis=1, keepdims=True)
+    longest = _in_a_row(flagged[:, :k]).max(axis=1, keepdims=True)
+    flagged[:, :k], flagged[:, k:] = False, _in_a_row(flagged[:, k:]) > 2 * longest
     counts = (telling | (share > 0) | (panel.cells["rows"] == 0)) & panel.chunks["elapsed"].isna().to_numpy()
     looked = Panel(panel.series, panel.chunks, {"value": share})
     return name, looked, Signals.of(flagged, counts, -1), usual + 0 * rows
