@@ -122,7 +122,7 @@ def test_32_bits_in_one_period_and_64_in_the_other_is_no_change(case, before, no
     )
     found, expected = (long(calculator.calculate(data)) for data in (analysis, reference))
     np.testing.assert_allclose(found["value"], expected["value"], atol=0.03 if case == "domain" else 1e-7)
-    assert found["alert"].tolist() == expected["alert"].tolist()
+    assert found["alert"].tolist() == expected["alert"].tolist(), found[found["alert"]][["metric", "value"]]
 
 
 def test_32_bits_still_show_what_is_new_also_in_exported_sql(connection):

@@ -9,6 +9,8 @@ from samples import WITH_ROWS, assert_same, build, long, sample
 
 import apportion
 
+pytestmark = pytest.mark.filterwarnings("ignore:The segments")
+
 pytestmark = pytest.mark.filterwarnings("ignore::apportion.UndefinedMetricWarning")
 
 CASES = ["binary", "binary all", "regression", "cbpe", "unseen", "median", "std", "drift", "categorical"]

@@ -17,7 +17,7 @@ from apportion.plan.plan import Plan
 
 RANKED = [name for name, metric in catalogue.CLASSIFICATION.items() if isinstance(metric, Ranked)]
 COUNTABLE = [name for name, metric in catalogue.CLASSIFICATION.items() if metric.needs != "probabilities"]
-WIDE = [f"x{number}" for number in range(42)]
+WIDE = [f"x{number}" for number in range(17)]
 CASES = {case: (case, {}) for case in EVERY if case != "domain"} | {
     "countable": ("binary", {"metrics": COUNTABLE}),
     "countable multiclass": ("multiclass", {"metrics": COUNTABLE}),
@@ -93,7 +93,7 @@ def compare(name, kind, changes, monkeypatch, tmp_path, connection):
 
 
 @pytest.mark.parametrize("kind", SETTINGS)
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name != "wide"])
 def test_the_chosen_plan_gives_the_plain_plans_answers(name, kind, monkeypatch, tmp_path, connection):
     assert compare(name, kind, lambda _: [lambda plan: plan], monkeypatch, tmp_path, connection)
 

@@ -196,7 +196,8 @@ def test_one_calculator_serves_several_threads(case, connection):
 def test_many_calls_leave_no_memory_cursors_or_files(connection):
     """Nothing is left after each call, without the garbage collector's help. The benchmark makes a thousand."""
     connection.from_df(ANALYSIS).create("scored")
-    calculators = [build(case, connection=connection).fit("scored") for case in ("avg", "dle")]
+    calculators = [build(case, connection=connection).fit("scored") for case in ("avg", "dle", "binary")]
+    drift = build("drift", connection=connection).fit("scored")
 
     def held():
         # Bare scans. A sum or a join would take memory of its own, which the scan sees or not as threads happen to run.
@@ -209,6 +210,7 @@ def test_many_calls_leave_no_memory_cursors_or_files(connection):
         before = held()
         for calculator in calculators * 10:
             calculator.calculate("scored", **ROWS).to_instance_df()
+        drift.calculate("scored")
         assert held() == before
     finally:
         gc.enable()

@@ -103,7 +103,7 @@ def judge(
         "shown": shown,
         "carried": carried,
     }
-    return render("baseline/judging", rows=rows, measured=measured, **context)
+    return render("baseline/judging.long_table", rows=rows, measured=measured, **context)
 
 
 def _warn_of_lookalikes(table: pa.Table, stacklevel: int) -> None:

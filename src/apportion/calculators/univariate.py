@@ -147,7 +147,7 @@ class UnivariateDriftCalculator(ColumnMonitor):
                         grids[index] = (rows.lookup(table.select(["scope", "bin", "low", "top", "centre"])), by_scope)
         component = pa.array(range(len(wanted)), pa.int32())
         return render(
-            "calculators/drift",
+            "calculators/drift.distances",
             rows=rows,
             drift=self,
             continuous=list(bins),

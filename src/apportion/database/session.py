@@ -184,6 +184,9 @@ class Session:
         self.fetch(f"CREATE OR REPLACE TEMPORARY TABLE {name} AS\n{sql}")
         return name
 
+    def drop(self, table: str) -> None:
+        self.fetch(f"DROP TABLE {table}")
+
     def release(self, keep: tuple[str, ...] = ()) -> None:
         """Let go of everything but the named tables."""
         with using(self.cursor):

@@ -7,14 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from apportion.engine.job import Job
-from apportion.engine.pieces import copied, pieces
+from apportion.engine.pieces import pieces
 from apportion.engine.ranking import rank_rows
 from apportion.engine.reduction import Reduction, precisely
 from apportion.engine.rows import Rows
 from apportion.errors import UndefinedMetricError
+from apportion.metrics.classification import needing
 from apportion.metrics.components import Component
 from apportion.metrics.ranked import Ranked
-from apportion.metrics.shapes import VarianceShare
+from apportion.metrics.shapes import PROBABILITIES, VarianceShare
 from apportion.plan.spec import REREAD
 
 _FIELDS = {"value": "DOUBLE", "rows_used": "BIGINT", "cause": "VARCHAR", "own_error": "DOUBLE", "imprecise": "BOOLEAN"}
@@ -88,31 +89,35 @@ def as_one_query(job: Job, rows: Rows, by_row: Sequence[Component] = ()) -> Meas
     return Measurement(job, reduction, _reduced(job, reduction, rows, by_row))
 
 
-def _kept(job: Job, rows: Rows, by_row: Sequence[Component]) -> Rows:
-    """Kept rows outlast the source, so contributions can never disagree with the values."""
-    if not _ranks_rows(by_row):
-        return copied(rows)
-    table = None
-    for piece in pieces(rows, "Ranking"):
-        kept = rank_rows(piece, job.layout.ranking, job.layout.ranked, job.task.purpose == REREAD).keep(table=table)
-        table = kept.name
-    return kept
-
-
 def _in_pieces(job: Job, rows: Rows, by_row: Sequence[Component]) -> Measurement:
-    """Reduce each piece now, and join their small results."""
-    reduction = _reduction(
-        job, replace(rows, size=max((one.rows for one in job.plan.pieces), default=rows.size)), by_row
-    )
+    """Reduce each piece now, and join their small results.
+
+    Rows that are wanted are kept, and outlast the source, so contributions can never disagree with the values.
+    """
+    layout, size = job.layout, max((one.rows for one in job.plan.pieces), default=rows.size)
+    reduction, session = _reduction(job, replace(rows, size=size), by_row), rows.session
     tables: dict[str, str] = {}
-    for piece in pieces(rows, "Measuring", are_copied=bool(by_row)):
+    ranked = layout.ranked if _ranks_rows(by_row) else []
+    spent = [
+        *rows.stamps,
+        *(layout.ranking.scores if layout.ranking and not needing(PROBABILITIES, layout.metrics) else ()),
+    ]
+    for piece in pieces(rows, "Measuring"):
+        if by_row:
+            piece = rank_rows(piece, layout.ranking, ranked, influence=job.task.purpose == REREAD).keep()
         reduced = _reduced(job, reduction, piece, by_row)
-        for name in ["found"] * bool(job.layout.own_steps) + ["chunks"]:
-            tables[name] = rows.session.store(reduced.select(f"SELECT * FROM {name}"), tables.get(name))
-    joined = reduction.observed(rows) if by_row else replace(rows, steps=())
-    for name, table in tables.items():
-        joined = replace(joined, name=table).only(name)
-    return Measurement(job, reduction, joined, (rows.name, *tables.values()))
+        for name in ["found"] * bool(layout.own_steps) + ["chunks"]:
+            tables[name] = session.store(reduced.select(f"SELECT * FROM {name}"), tables.get(name))
+        if by_row and job.plan.pieces:  # They will spill, so what only the sums needed is left behind.
+            tables["kept"] = piece.add("needed", {}, without=spent).keep(table=tables.get("kept")).name
+            session.drop(piece.name)
+        elif by_row:
+            tables["kept"] = piece.name
+    joined = replace(rows, steps=(), costly=False)
+    for name, table in sorted(tables.items(), reverse=True):
+        joined = replace(joined, name=table)
+        joined = reduction.observed(joined) if name == "kept" else joined.only(name)
+    return Measurement(job, reduction, joined, tuple(tables.values()))
 
 
 def _require_enough_rows(components: Sequence[Component], table: pa.Table) -> None:
@@ -131,6 +136,6 @@ def measure(
         measurement = _in_pieces(job, rows, by_row) if by_row or job.plan.pieces else as_one_query(job, rows)
         return measurement, rows.session.small_arrow(select(measurement))
 
-    measurement, table = precisely(_kept(job, rows, by_row) if by_row else rows, attempt)
+    measurement, table = precisely(rows, attempt)
     _require_enough_rows(job.layout.components, table)
     return measurement, table

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from apportion.errors import choose
-from apportion.plots.slices import plot_explanation
 from apportion.tables.summary import number, plural
 
 
@@ -79,4 +78,6 @@ class Explanation:
         return _frame(self.partitions[column]).drop(columns=["value_reference", "value_analysis"])
 
     def plot(self) -> Any:
+        from apportion.plots.slices import plot_explanation  # Plotly takes 0.3 s to import.
+
         return plot_explanation(self)

@@ -6,6 +6,7 @@ from typing import Any
 
 from apportion.metrics.components import Component
 from apportion.metrics.ranked import Ranked
+from apportion.metrics.shapes import Definition
 from apportion.metrics.sums import Ranking
 
 Model = dict[str, Any]
@@ -49,8 +50,12 @@ class Layout:
     """Runs of the components, each with its own columns, that can be measured in turn."""
 
     @property
+    def metrics(self) -> list[Definition]:
+        return [component.definition for component in self.components]
+
+    @property
     def ranked(self) -> list[Ranked]:
-        return [one.definition for one in self.components if isinstance(one.definition, Ranked)]
+        return [metric for metric in self.metrics if isinstance(metric, Ranked)]
 
     def count(self, shape: type) -> int:
-        return sum(isinstance(component.definition, shape) for component in self.components)
+        return sum(isinstance(metric, shape) for metric in self.metrics)

@@ -16,7 +16,6 @@ from apportion.explain.explanation import Explanation
 from apportion.explain.worst import worst_rows
 from apportion.metrics.components import select_components
 from apportion.plan.plan import Plan
-from apportion.plots.results import Comparison, plot
 from apportion.recipe import Recipe
 from apportion.results.nannyml import NannyMLResult
 from apportion.source.opening import Data
@@ -156,10 +155,14 @@ class Result(NannyMLResult):
 
     def plot(self, kind: str = "metric") -> Any:
         """A Plotly figure: each component over time, or with `kind="distribution"` each column's values."""
+        from apportion.plots.results import plot  # Plotly takes 0.3 s to import.
+
         return plot(self, kind)
 
-    def compare(self, other: "Result") -> Comparison:
+    def compare(self, other: "Result") -> Any:
         """Two results on one time axis; call `plot` on it."""
+        from apportion.plots.results import Comparison
+
         return Comparison(self, as_result(other))
 
 
