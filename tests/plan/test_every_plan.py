@@ -106,7 +106,7 @@ FIELDS = {
     ): "pieces pieces_in_place order_by_identifier last_time_known cells part_type chunk_is_part",
     ("estimated ranks", "parquet"): "count_ranks integer_sums positives_only labels_complete",
     ("countable multiclass", "table"): "scores_complete",
-    ("median", "table"): "in_order one_formula omit_rules",
+    ("median", "table"): "in_order one_formula",
     ("median", "arrow"): "quantile_rows",
     ("median", "large parquet"): "bracket_medians copy_rows",
     ("by variance", "table"): "quick_variance",

@@ -89,15 +89,11 @@ def judge(
         facts |= _by_component([learned.get((one.metric, one.column), {"is_new": True}) for one in components])
     if baseline is not None:
         facts |= _by_component([_rescaling(component, threshold_of(component)) for component in components])
-    # Planning this step takes longer than running it, so a rule whose fact no component has can be left out.
-    known = [name for name, sql in facts.items() if sql != "false"] if rows.plan.omit_rules else list(_UNKNOWN)
-    known += ["counts_empty_periods"] * layout.counts_empty_periods
     carried = [name for name in ("degrees", "histogram") if layout.own_steps and name in layout.own_steps.columns]
     carried += rows.stamps if measurement.job.request.spans else ()
     carried += [name for name in measurement.reduction.facts if name != "weightless"]
     context = {
         "facts": _UNKNOWN | facts,
-        "known": known,
         "baseline": joined,
         "period": period,
         "shown": shown,

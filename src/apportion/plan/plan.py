@@ -21,7 +21,6 @@ class Plan:
 
     cells: str | None = None
     one_formula: bool = False
-    omit_rules: bool = False
     quick_variance: bool = False
     quantile_rows: int | None = None
     bracket_medians: bool = False

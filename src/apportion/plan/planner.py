@@ -62,7 +62,6 @@ def _reducing(spec: Spec, layout: Layout, task: Task, profile: Profile) -> Choic
         yield "cells", SCORES_ALONE if alone else SCORES, "few scores differ, so equal rows are ranked once"
     if layout.count(VarianceShare) + layout.count(StandardDeviation) and task.purpose != EXPORT:
         yield "quick_variance", True, "one scan tries plain sums, and a second centres them if four digits were lost"
-    yield "omit_rules", True, "alert rules that no component can meet are left out, and need no planning"
     quantiles, first = layout.count(Quantile), layout.components[0]
     large = profile.rows >= MANY_ROWS and (task.reference_rows or 0) >= LARGE_CHUNK
     if sorts := profile.rows * quantiles * _BYTES_A_VALUE > profile.memory:
