@@ -302,7 +302,7 @@ def plan():
             classes(30, rows=500_000, days=10, reference_rows=50_000, metrics=["roc_auc"]),
         ),
         "grid_bins": ("drift", setup("drift", rows=2 * MILLION, days=20)),
-        "listed_levels": ("reconstruction error", setup("reconstruction")),
+        "listed_levels": ("reconstruction error of 10,000 rows", setup("reconstruction", **small)),
         "spelled_products": ("reconstruction error", setup("reconstruction")),
     }
     for name, (title, arguments) in jobs.items():
