@@ -1,4 +1,4 @@
--- apportion's macros for DuckDB 2.0 or later. Load them with: .read macros.sql
+-- apportion's macros for DuckDB 1.4 or later. Load them with: .read macros.sql
 -- Generated from the metric catalogue by `make generated`; change that, not this file.
 -- Names that start with apportion_ are internal.
 CREATE OR REPLACE MACRO apportion_number(x) AS CASE WHEN isfinite(CAST(x AS DOUBLE)) THEN CAST(x AS DOUBLE) WHEN isinf(CAST(x AS DOUBLE)) THEN CAST(x AS DOUBLE) END;
@@ -761,8 +761,8 @@ FROM (
         ON observations.chunk = chunks.chunk AND observations.segment_0 IS NOT DISTINCT FROM chunks.segment_0 AND observations.segment_1 IS NOT DISTINCT FROM chunks.segment_1 AND true
 ) AS instances;
 
-CREATE OR REPLACE MACRO classification_metrics(source, y_true, y_pred, chunk := NULL, segment := NULL,
-    sample_weight := NULL, y_score := NULL, pos_label := NULL) AS TABLE
+CREATE OR REPLACE MACRO classification_metrics(source, y_true, y_pred := NULL, chunk := NULL, segment := NULL,
+    sample_weight := NULL, y_score := NULL, pos_label := NULL, decision_threshold := NULL) AS TABLE
 WITH apportion_input AS NOT MATERIALIZED (
     SELECT chunk AS apportion_chunk, segment AS apportion_segment, NULL AS apportion_id,
         y_true AS apportion_true, y_pred AS apportion_predicted, y_score AS apportion_score,
@@ -779,7 +779,9 @@ apportion_census AS MATERIALIZED (
 apportion_rows AS NOT MATERIALIZED (
     SELECT *, 0 AS apportion_class, apportion_number(apportion_score) AS score_1,
         apportion_binary(apportion_true, pos_label, (SELECT gaps FROM apportion_census)) AS y,
-        apportion_binary(apportion_predicted, pos_label, (SELECT gaps FROM apportion_census)) AS p
+        CASE WHEN decision_threshold IS NULL
+            THEN apportion_binary(apportion_predicted, pos_label, (SELECT gaps FROM apportion_census))
+            WHEN score_1 IS NOT NULL THEN CAST(apportion_score >= decision_threshold AS SMALLINT) END AS p
     FROM apportion_input
 ),
 apportion_plain_rows AS NOT MATERIALIZED (SELECT apportion_class AS chunk, apportion_chunk AS segment_0, apportion_segment AS segment_1, y, p, score_1,
@@ -796,8 +798,8 @@ SELECT segment_0 AS chunk, segment_1 AS segment, metric, value, rows_used
 FROM apportion_found WHERE (SELECT gaps IS NOT NULL FROM apportion_census)
 ORDER BY 1 ASC NULLS LAST, 2 ASC NULLS LAST, place ASC;
 
-CREATE OR REPLACE MACRO classification_contributions(source, y_true, y_pred, chunk := NULL, segment := NULL,
-    sample_weight := NULL, id := NULL, y_score := NULL, pos_label := NULL) AS TABLE
+CREATE OR REPLACE MACRO classification_contributions(source, y_true, y_pred := NULL, chunk := NULL, segment := NULL,
+    sample_weight := NULL, id := NULL, y_score := NULL, pos_label := NULL, decision_threshold := NULL) AS TABLE
 WITH apportion_input AS NOT MATERIALIZED (
     SELECT chunk AS apportion_chunk, segment AS apportion_segment, id AS apportion_id,
         y_true AS apportion_true, y_pred AS apportion_predicted, y_score AS apportion_score,
@@ -814,7 +816,9 @@ apportion_census AS MATERIALIZED (
 apportion_rows AS NOT MATERIALIZED (
     SELECT *, 0 AS apportion_class, apportion_number(apportion_score) AS score_1,
         apportion_binary(apportion_true, pos_label, (SELECT gaps FROM apportion_census)) AS y,
-        apportion_binary(apportion_predicted, pos_label, (SELECT gaps FROM apportion_census)) AS p
+        CASE WHEN decision_threshold IS NULL
+            THEN apportion_binary(apportion_predicted, pos_label, (SELECT gaps FROM apportion_census))
+            WHEN score_1 IS NOT NULL THEN CAST(apportion_score >= decision_threshold AS SMALLINT) END AS p
     FROM apportion_input
 ),
 apportion_plain_rows AS NOT MATERIALIZED (SELECT apportion_class AS chunk, apportion_chunk AS segment_0, apportion_segment AS segment_1, y, p, score_1,

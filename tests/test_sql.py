@@ -1,11 +1,28 @@
 """The macros and exported SQL give the Python API's numbers, in DuckDB's own client."""
 
+import json
+import subprocess
+import sys
+from pathlib import Path
+
 import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from samples import DISTANCES, EVERY, WITH_ROWS, assert_close, assert_same, build, duckdb_client, long, sample, with_nan
+from samples import (
+    DISTANCES,
+    EVERY,
+    WITH_ROWS,
+    assert_close,
+    assert_same,
+    build,
+    duckdb_client,
+    long,
+    needs,
+    sample,
+    with_nan,
+)
 
 import apportion
 from apportion import macros
@@ -87,6 +104,63 @@ def test_table_macros(case, weighted, folder):
     contributions = list(rows)[4:]
     assert len(contributions) >= 8 and rows["id"].tolist() == DATA["id"].tolist()
     assert_same(rows[contributions], result.to_instance_df()[contributions])
+
+
+def test_the_binary_macros_take_a_score_without_a_prediction(connection):
+    apportion.install_macros(connection)
+    connection.register("data", DATA)
+    options = {"metrics": ["roc_auc", "f1"], "y_pred": None, "decision_threshold": 0.3, "chunk_number": 1}
+    expected = build("binary", **options).calculate(DATA, include_instance_metrics=True)
+    alone, cut = (
+        connection.sql(f"FROM classification_metrics('data', y, y_score := s{more})").df().set_index("metric")["value"]
+        for more in ("", ", decision_threshold := 0.3")
+    )
+    assert_close(cut[["roc_auc", "f1"]], long(expected)["value"])
+    assert_close(alone[["roc_auc", "f1"]], [cut["roc_auc"], np.nan])
+    rows = connection.sql("FROM classification_contributions('data', y, y_score := s) ORDER BY row_index").df()
+    assert_close(rows["roc_auc_contribution"], expected.to_instance_df()["roc_auc_contribution"])
+
+
+OLDER = """import duckdb, json, sys
+connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+assert duckdb.__version__.startswith(sys.argv[1])
+connection.execute(open(sys.argv[2], encoding="utf-8").read())
+for at, query in enumerate(json.load(sys.stdin)):
+    connection.execute(f"COPY ({query}) TO 'older{at}.parquet'")"""
+
+
+@pytest.fixture(scope="module")
+def queries_and_answers(folder):
+    queries = [
+        "SELECT roc_auc_score(y, s), f1_score(y, p), accuracy_score(kind, said), r2_score(x, z) FROM 'data.parquet'"
+    ]
+    for name, arguments in TABLE_MACROS.values():
+        arguments += ', chunk := ts::DATE, segment := "group"'
+        queries += [
+            f"FROM {name}_metrics('data.parquet', {arguments}, sample_weight := w)",
+            f"FROM {name}_contributions('data.parquet', id := id, {arguments}) ORDER BY id",
+        ]
+    for case in [case for case in EVERY if case not in ("dle", "domain")]:
+        options = {"categorical_methods": "psi"} if case == "drift" else {}
+        calculator = build(case, segment_by="group", **options).fit(sample(1))
+        queries.append(calculator.to_sql(folder / "data.parquet"))
+        if case in ("binary", "cbpe multiclass", "std"):
+            rows = calculator.to_sql(folder / "data.parquet", include_instance_metrics=True)
+            queries.append(f"FROM ({rows}) ORDER BY row_index")
+    return queries, ask(folder, *queries)
+
+
+@pytest.mark.parametrize("version", ["1.4", "1.5"])
+def test_older_duckdb_gives_the_same_answers(version, queries_and_answers, folder):
+    library, (queries, answers) = Path(sys.prefix) / f"duckdb-{version}", queries_and_answers
+    needs(library.exists(), f"DuckDB {version}, which `make .venv/duckdb-{version}` installs")
+    command = [sys.executable, "-c", OLDER, version, macros.MACROS_FILE]
+    options = {"cwd": folder, "env": {"PYTHONPATH": str(library)}, "capture_output": True, "text": True}
+    done = subprocess.run(command, input=json.dumps(queries), **options)
+    assert done.returncode == 0, done.stderr
+    for at, expected in enumerate(answers):
+        found = pd.read_parquet(folder / f"older{at}.parquet")
+        assert_same(found.set_axis(expected.columns, axis=1), expected)
 
 
 def test_macros_read_any_two_labels_and_columns_named_like_their_own(connection):

@@ -39,7 +39,7 @@ MACROS_FILE = SQL_FOLDER / "macros.sql"
 class _InlineSums(Sums):
     """In an aggregate macro there is no earlier step, so each aggregate stands where it is used."""
 
-    def aggregate(self, sql: str) -> str:
+    def aggregate(self, sql: str, merge: str = "sum") -> str:
         return sql
 
     def deviation(self, value: str, weight: str) -> Deviation:

@@ -2,23 +2,31 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+import datetime
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
+
+import pyarrow as pa
 
 from apportion.baseline.learning import Fitted
 from apportion.baseline.thresholds import StandardDeviationThreshold, Threshold
 from apportion.database.session import Connection, Relation, Session, connection_of
-from apportion.engine.job import Job, plan_job
+from apportion.database.templates import identifier
+from apportion.engine.job import Job, draft_job, planned
+from apportion.engine.measuring import Measurement, measure
 from apportion.engine.rows import Rows
-from apportion.errors import NoRowsError
+from apportion.errors import NoRowsError, NotExportableError, require
 from apportion.metrics.components import Component
 from apportion.plan.layout import Layout, Model
 from apportion.plan.spec import EXPORT, FIT, REREAD, Spec, Task
+from apportion.source import spark
 from apportion.source.columns import Source
 from apportion.source.opening import Data, Opener
 from apportion.source.request import Request, naming_faults, open_request
+from apportion.source.table import POSITION
 
 ColumnFacts = dict[tuple[str | None, str], dict[str, float]]
+Span = tuple[datetime.datetime | None, datetime.datetime | None]
 
 
 class Recipe:
@@ -72,15 +80,55 @@ class Recipe:
     def reference_sources(self) -> list[Data]:
         return [self.reference.data, self.reference.targets] if self.reference else []
 
+    def in_spark(self, request: Request, wanted: Sequence[str] | None, numbering: bool | None) -> spark.Frame:
+        """The request's rows as a DataFrame. `numbering` is whether positions must have no gaps; None is none."""
+        spec, frame = self.spec, spark.narrowed(spark.frame_of(request.data), wanted)
+        frame = spark.between(frame, str(spec.time), spec.reading.timezone, request.since, request.before)
+        frame = frame if numbering is None else spark.numbered(frame, POSITION, without_gaps=numbering)
+        if request.targets is None:
+            return frame
+        require(
+            key := request.identifier or "", "targets= is joined by an identifier. Name it with identifier_column_name."
+        )
+        if spark.is_spark(request.targets):
+            targets = spark.frame_of(request.targets)
+        else:
+            session = Session(self.connection)
+            table = Opener(session, spec.reading, [key, *spec.labels]).open(request.targets)
+            source = Source(session, table, spec.reading, {})
+            columns = (
+                f"{source.natural(name, verbatim=True).sql} AS {identifier(name)}" for name in (key, *spec.labels)
+            )
+            targets = frame.sparkSession.createDataFrame(session.arrow(f"SELECT {', '.join(columns)} FROM {table.sql}"))
+        return spark.with_targets(frame, targets, key, spec.labels, request.own_labels_first)
+
+    def _on_driver(self, request: Request, wanted: list[str] | None, span: Span) -> Request:
+        """With streams in place of DataFrames. Only the rows of `span` need come."""
+        if spark.is_spark(request.data):
+            frame = self.in_spark(request, wanted, numbering=True if any(span) or request.targets is not None else None)
+            frame = spark.between(frame, str(self.spec.time), self.spec.reading.timezone, *span)
+            return Request(spark.to_driver(frame), identifier=request.identifier)
+        if spark.is_spark(request.targets):
+            targets = spark.narrowed(spark.frame_of(request.targets), [str(request.identifier), *self.spec.labels])
+            return dataclasses.replace(request, targets=spark.to_driver(targets))
+        return request
+
     @contextlib.contextmanager
-    def reading(self, request: Request, purpose: str, also: Sequence[str] | None = ()) -> Iterator["Reading"]:
-        """Open the data. `also` names more columns to read; None is all of them."""
+    def reading(
+        self, request: Request, purpose: str, also: Sequence[str] | None = (), span: Span = (None, None)
+    ) -> Iterator["Reading"]:
+        """Open the data. `also` names more columns to read; None is all. Rows outside `span` may be left out."""
         spec, data, fitted = self.spec, request.data, None if purpose == FIT else self.fitted
         session = Session(self.connection or (connection_of(data) if isinstance(data, Relation) else None))
         wanted = [*spec.columns(request.identifier), *(also or ())]
         options = dataclasses.replace(spec.reading, **request.reading)
+        if purpose == EXPORT and (spark.is_spark(data) or spark.is_spark(request.targets)):
+            raise NotExportableError("The exported SQL is DuckDB's, and cannot name a Spark table. Name its files.")
+        with spark.spark_errors():
+            local = self._on_driver(request, None if also is None else wanted, span)
+        wanted += [POSITION] * spark.is_spark(data)
         opener = Opener(session, options, wanted, everything=also is None, portable=purpose == EXPORT)
-        source = open_request(opener, request, spec.time, spec.labels, fitted.types if fitted else {})
+        source = open_request(opener, local, spec.time, spec.labels, fitted.types if fitted else {})
         if not source.count_rows(spec.time) and purpose != EXPORT:
             ends = (("from", request.since), ("before", request.before))
             when = "".join(f" {word} {moment}" for word, moment in ends if moment)
@@ -108,9 +156,18 @@ class Reading:
     def layout(self) -> Layout:
         return self.recipe.lay_out(self.source, self.model)
 
-    def job(self, layout: Layout, *, by_row: bool = False) -> Job:
+    def draft(self, layout: Layout, by_row: bool) -> Job:
+        """The job, still with the plain plan."""
         task = Task(self.purpose, by_row)
         if baseline := self.fitted and self.fitted.baseline:
             segments = tuple(baseline["segment_key"].unique().to_pylist()) if layout.counts_empty_periods else ()
             task = Task(self.purpose, by_row, baseline["typical_rows"][0].as_py() or 1, segments)
-        return plan_job(self.recipe.spec, task, self.request, self.source, layout, self.model)
+        return draft_job(self.recipe.spec, task, self.request, self.source, layout, self.model)
+
+    def job(self, layout: Layout, *, by_row: bool = False) -> Job:
+        return planned(self.draft(layout, by_row))
+
+    def measure(
+        self, job: Job, rows: Rows, by_row: Sequence[Component], select: Callable[[Measurement], str]
+    ) -> tuple[Measurement, pa.Table]:
+        return measure(job, self.recipe.score(job, rows), by_row, select)

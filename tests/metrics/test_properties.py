@@ -157,6 +157,16 @@ def test_effects_are_the_derivatives_by_weight(case):
     np.testing.assert_allclose(effects, ((up - down) / (2 * step))[labels], rtol=1e-4, atol=1e-8)
 
 
+@pytest.mark.parametrize("name", [n for n, one in catalogue.CLASSIFICATION.items() if getattr(one, "counts_rows", 0)])
+def test_effects_at_a_cut_foretell_a_shift_of_weight(name):
+    data = sample(4, 1_000, days=1, decimals=9).assign(w=1.0)
+    calculator = build("binary", metrics=name, sample_weight="w")
+    effects = calculator.calculate(data).worst_rows(n=1_000).sort_values("row_index")["effect"].to_numpy()
+    shift = 0.15 * (data["y"] - data["y"].mean())
+    up, down = (long(calculator.calculate(data.assign(w=1 + sign * shift)))["value"][0] for sign in (1, -1))
+    assert effects.sum() == pytest.approx(0, abs=1e-9) and effects @ shift == pytest.approx((up - down) / 2, rel=0.25)
+
+
 @pytest.mark.parametrize("case", ["binary", "multiclass", "cbpe"])
 def test_a_chunk_among_hundreds_equals_itself_among_few(case):
     data = sample(2, 9_000, gaps=True, decimals=1)

@@ -117,8 +117,9 @@ FIELDS = {
 
 
 def test_no_field_goes_untested():
+    """`partial_sums` needs a cluster, and tests/cluster holds it to the answers of one machine."""
     fields = {field.name for field in dataclasses.fields(Plan)}
-    assert fields == {"why", *" ".join(FIELDS.values()).split()}
+    assert fields == {"why", "partial_sums", *" ".join(FIELDS.values()).split()}
 
 
 @pytest.mark.parametrize(("name", "kind"), FIELDS)

@@ -17,6 +17,8 @@ from apportion.baseline.learning import Fitted, learn_baseline, unit_errors
 from apportion.baseline.thresholds import Threshold
 from apportion.calculators import archive
 from apportion.calculators.chunkers import Chunker, choose_chunker
+from apportion.cluster.driver import on_cluster
+from apportion.cluster.instances import ClusterInstances
 from apportion.database.session import Connection
 from apportion.engine.job import Job
 from apportion.engine.measuring import Measurement, as_one_query, measure
@@ -32,6 +34,7 @@ from apportion.source.opening import Data
 from apportion.source.options import ReadOptions
 from apportion.source.overwriting import is_saved_calculator, require_replaceable
 from apportion.source.request import Request
+from apportion.source.spark import is_spark
 from apportion.tables.instances import Instances
 from apportion.tables.names import segment_columns
 
@@ -93,7 +96,14 @@ class Calculator(Recipe):
         )
         self.check()
         inputs, labels = tuple(self.columns_read()), tuple(self.target_columns())
-        self.spec = replace(spec, inputs=inputs, labels=labels, weight=self.weight_column, reading=reading)
+        self.spec = replace(
+            spec,
+            inputs=inputs,
+            labels=labels,
+            classes=tuple(self.class_columns()),
+            weight=self.weight_column,
+            reading=reading,
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "spec" in vars(self) and name in self.__dataclass_fields__:
@@ -123,6 +133,9 @@ class Calculator(Recipe):
         raise NotImplementedError
 
     def target_columns(self) -> list[str]:
+        return []
+
+    def class_columns(self) -> list[str]:
         return []
 
     def restore(self, model: Model) -> Model:
@@ -204,17 +217,18 @@ class Calculator(Recipe):
     def run(self, request: Request, include_instance_metrics: bool | Names | None = False) -> Result:
         names = self._selection(include_instance_metrics)
         frozen, tables = copy.copy(self), []  # A later fit must not reach into this result.
-        with frozen.reading(request, CALCULATE) as reading:
+        with on_cluster(frozen, request) if is_spark(request.data) else frozen.reading(request, CALCULATE) as reading:
             job, selected = frozen._job(reading, names)
             for batch, rows in _batches(job, job.rows()):  # A calculator with contributions has only one.
-                measurement, table = measure(batch, frozen.score(batch, rows), selected, frozen._judge)
+                measurement, table = reading.measure(batch, rows, selected, frozen._judge)
                 tables.append(table)
         analysis = self._joined(tables)
         warn_of_undefined(analysis, stacklevel=4)
         instances = None
         if selected:
             measurement.let_go()
-            instances = Instances(measurement, selected, all_defined=not analysis["value"].null_count)
+            kind = ClusterInstances if is_spark(request.data) else Instances
+            instances = kind(measurement, selected, all_defined=not analysis["value"].null_count)
         return Result.of(frozen, job, analysis, instances)
 
     def calculate(

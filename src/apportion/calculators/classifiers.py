@@ -74,10 +74,12 @@ class ClassifierOptions(Supervised):
         by_class = {plain(label): name for label, name in scores.items()}
         return {label: by_class[label] for label in sort_labels(by_class)}
 
+    def class_columns(self) -> list[str]:
+        return [self.y_true, self.y_pred] if self.y_pred and self.uses_predictions else [self.y_true]
+
     def classifier_columns(self) -> list[str]:
-        predictions = [self.y_pred] if self.y_pred and self.uses_predictions else []
         scores = self._score_columns().values() if self.uses_scores else ()
-        return [self.y_true, *predictions, *scores, *self.custom_columns(classifier=True)]
+        return [*self.class_columns(), *scores, *self.custom_columns(classifier=True)]
 
     def _classes(self, labels: Labels, before: list[Label]) -> list[Label]:
         if self.binary:

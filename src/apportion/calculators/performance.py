@@ -60,6 +60,9 @@ class PerformanceCalculator(ClassifierOptions):
             return self.classifier_columns()
         return [*self.truths, *self.predictions, *self.custom_columns(classifier=False)]
 
+    def class_columns(self) -> list[str]:
+        return [] if self.regression else super().class_columns()
+
     def target_columns(self) -> list[str]:
         return self.truths if self.regression else [self.y_true]
 

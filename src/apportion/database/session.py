@@ -156,6 +156,18 @@ class Session:
         with using(self.cursor):
             return self.cursor.sql(sql).to_arrow_reader(BATCH_ROWS)
 
+    def batches(self, sql: str, size: int = BATCH_ROWS) -> Batches:
+        """A stream whose failures are our errors."""
+        with using(self.cursor):
+            reader = self.cursor.sql(sql).to_arrow_reader(size)
+        with reader:
+            yield from _translating(reader)
+
+    def piped(self, schema: pa.Schema, batches: Batches) -> str:
+        """Register a stream whose own exception is kept, where DuckDB would wrap it."""
+        self.pipes.append(pipe := Pipe(pa.RecordBatchReader.from_batches(schema, []), lambda _: batches))
+        return self.register(pipe.reader(schema))
+
     def types(self, table: str) -> dict[str, str]:
         """The columns of anything that can follow FROM. Nothing is read."""
         with using(self.cursor):
@@ -242,6 +254,13 @@ class _Rescannable:
         return pa.RecordBatchReader.from_batches(self._schema, batches()).__arrow_c_stream__()
 
 
+def _translating(reader: pa.RecordBatchReader) -> Batches:
+    try:
+        yield from reader
+    except (OSError, duckdb.Error, pa.ArrowException) as error:
+        raise _translate(duckdb.Error(str(error))) from error
+
+
 class Pipe:
     """Streams batches through a Python function into DuckDB, and keeps the function's own exception."""
 
@@ -253,15 +272,9 @@ class Pipe:
     def reader(self, schema: pa.Schema) -> pa.RecordBatchReader:
         return pa.RecordBatchReader.from_batches(schema, self._batches())
 
-    def _input(self) -> Batches:
-        try:
-            yield from self._source
-        except (OSError, duckdb.Error, pa.ArrowException) as error:
-            raise _translate(duckdb.Error(str(error))) from error
-
     def _batches(self) -> Batches:
         try:
-            for batch in self._transform(self._input()):
+            for batch in self._transform(_translating(self._source)):
                 if self.cancelled:
                     return
                 yield batch

@@ -27,7 +27,7 @@ class Job:
     model: Model
     times: Timestamps | None
     columns: Mapping[str, Column]
-    """What the rows have besides the layout's inputs: segments, weight and identifier."""
+    """What the rows have besides the layout's inputs: segments, weight, identifier and, from Spark, their order."""
     plan: Plan = field(default_factory=Plan.plain)
 
     @property
@@ -50,6 +50,11 @@ class Job:
         in_order = by_row and not self.plan.order_by_identifier
         return bool(by_class or in_order or layout.numbered or not self.spec.chunking.period)
 
+    def enforce_limits(self, chunks: int, segments: int, groups: int) -> None:
+        limits.enforce("segments", segments)
+        limits.enforce("chunks", chunks)
+        limits.enforce("result rows", groups * len(self.layout.components))
+
     def typed_rows(self, more: Mapping[str, str] | None = None) -> Rows:
         source, columns = self.source, {name: column.sql for name, column in self.columns.items()}
         columns |= {"position": source.position} if self.is_numbered else {}
@@ -68,7 +73,10 @@ class Job:
         size = chunking.size if rows.portable else chunking.size_for(rows.size)
         total = f"(SELECT count(*) FROM {self.source.table.sql})" if rows.portable else rows.size
         sorts = bool(times and not self.plan.in_order)
-        rows = rows.then("engine/chunks.by_size", "chunked", chunking=chunking, size=size, total=total, sorts=sorts)
+        ordinal = "ordinal" if "ordinal" in self.columns else "position"
+        rows = rows.then(
+            "engine/chunks.by_size", "chunked", chunking=chunking, size=size, total=total, sorts=sorts, ordinal=ordinal
+        )
         return replace(rows, costly=rows.costly or sorts)
 
     def rows(self, more: Mapping[str, str] | None = None) -> Rows:
@@ -92,12 +100,7 @@ def _groups(job: Job) -> int | None:
         if typed.segments:
             (segments,) = typed.session.one(typed.query("engine/chunks.segment_count"))
         groups = min(chunks * segments, typed.size)
-    for what, count in (
-        ("segments", segments),
-        ("chunks", chunks),
-        ("result rows", groups * len(job.layout.components)),
-    ):
-        limits.enforce(what, count)
+    job.enforce_limits(chunks, segments, groups)
     return groups
 
 
@@ -138,7 +141,7 @@ def _look(job: Job) -> Profile:
     return Profile(**facts)
 
 
-def plan_job(spec: Spec, task: Task, request: Request, source: Source, layout: Layout, model: Model) -> Job:
+def draft_job(spec: Spec, task: Task, request: Request, source: Source, layout: Layout, model: Model) -> Job:
     times = read_timestamps(source, spec.time) if spec.time else None
     columns = {f"segment_{at}": source.natural(name, verbatim=True) for at, name in enumerate(spec.segments)}
     if spec.weight:
@@ -150,5 +153,8 @@ def plan_job(spec: Spec, task: Task, request: Request, source: Source, layout: L
     if request.identifier and task.purpose in (CALCULATE, EXPORT):
         source.raw(request.identifier)
         columns |= {"id": source.natural(request.identifier, verbatim=True)} if task.by_row else {}
-    job = Job(spec, task, request, source, layout, model | layout.facts, times, columns)
-    return replace(job, plan=planner.choose_plan(spec, layout, task, _look(job)))
+    return Job(spec, task, request, source, layout, model | layout.facts, times, columns)
+
+
+def planned(job: Job) -> Job:
+    return replace(job, plan=planner.choose_plan(job.spec, job.layout, job.task, _look(job)))

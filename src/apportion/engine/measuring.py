@@ -1,7 +1,7 @@
 """Measures every component in every chunk, and keeps the rows' contributions if they were asked for."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,8 +27,8 @@ class Measurement:
     reduction: Reduction
     rows: Rows
     """Their steps have `observations` and `chunks`, and `found` if the layout has steps of its own."""
-    tables: tuple[str, ...] = ()
-    """What those steps read, once the rows are kept."""
+    tables: Mapping[str, str] = field(default_factory=dict)
+    """What those steps read, once they have run: `chunks`, `found` and the `kept` rows."""
 
     def _dated(self) -> Rows:
         job, rows, period = self.job, self.rows, self.job.spec.chunking.period
@@ -64,16 +64,16 @@ class Measurement:
     def let_go(self) -> None:
         """Free all but the kept rows and their chunks."""
         for session in {self.job.source.session, self.rows.session}:
-            session.release(keep=self.tables if session is self.rows.session else ())
+            session.release(keep=tuple(self.tables.values()) if session is self.rows.session else ())
 
 
-def _ranks_rows(by_row: Sequence[Component]) -> bool:
+def ranks_rows(by_row: Sequence[Component]) -> bool:
     return any(isinstance(component.definition, Ranked) for component in by_row)
 
 
-def _reduction(job: Job, rows: Rows, by_row: Sequence[Component]) -> Reduction:
+def reduction_of(job: Job, rows: Rows, by_row: Sequence[Component]) -> Reduction:
     brackets = dict(zip(job.layout.columns, job.model["brackets"], strict=True)) if job.plan.bracket_medians else {}
-    return Reduction(rows, job.layout, _ranks_rows(by_row), watches_outputs=job.watches_outputs, brackets=brackets)
+    return Reduction(rows, job.layout, ranks_rows(by_row), watches_outputs=job.watches_outputs, brackets=brackets)
 
 
 def _reduced(job: Job, reduction: Reduction, rows: Rows, by_row: Sequence[Component]) -> Rows:
@@ -84,20 +84,20 @@ def _reduced(job: Job, reduction: Reduction, rows: Rows, by_row: Sequence[Compon
 
 def as_one_query(job: Job, rows: Rows, by_row: Sequence[Component] = ()) -> Measurement:
     """Nothing runs yet. The rows themselves are ranked only if a ranked metric's row values are wanted."""
-    rows = rank_rows(rows, job.layout.ranking, job.layout.ranked if _ranks_rows(by_row) else [])
-    reduction = _reduction(job, rows, by_row)
+    rows = rank_rows(rows, job.layout.ranking, job.layout.ranked if ranks_rows(by_row) else [])
+    reduction = reduction_of(job, rows, by_row)
     return Measurement(job, reduction, _reduced(job, reduction, rows, by_row))
 
 
-def _in_pieces(job: Job, rows: Rows, by_row: Sequence[Component]) -> Measurement:
+def in_pieces(job: Job, rows: Rows, by_row: Sequence[Component]) -> Measurement:
     """Reduce each piece now, and join their small results.
 
     Rows that are wanted are kept, and outlast the source, so contributions can never disagree with the values.
     """
     layout, size = job.layout, max((one.rows for one in job.plan.pieces), default=rows.size)
-    reduction, session = _reduction(job, replace(rows, size=size), by_row), rows.session
+    reduction, session = reduction_of(job, replace(rows, size=size), by_row), rows.session
     tables: dict[str, str] = {}
-    ranked = layout.ranked if _ranks_rows(by_row) else []
+    ranked = layout.ranked if ranks_rows(by_row) else []
     spent = [
         *rows.stamps,
         *(layout.ranking.scores if layout.ranking and not needing(PROBABILITIES, layout.metrics) else ()),
@@ -113,11 +113,15 @@ def _in_pieces(job: Job, rows: Rows, by_row: Sequence[Component]) -> Measurement
             session.drop(piece.name)
         elif by_row:
             tables["kept"] = piece.name
+    return from_tables(job, reduction, rows, tables)
+
+
+def from_tables(job: Job, reduction: Reduction, rows: Rows, tables: Mapping[str, str]) -> Measurement:
     joined = replace(rows, steps=(), costly=False)
     for name, table in sorted(tables.items(), reverse=True):
         joined = replace(joined, name=table)
         joined = reduction.observed(joined) if name == "kept" else joined.only(name)
-    return Measurement(job, reduction, joined, tuple(tables.values()))
+    return Measurement(job, reduction, joined, tables)
 
 
 def _require_enough_rows(components: Sequence[Component], table: pa.Table) -> None:
@@ -127,13 +131,21 @@ def _require_enough_rows(components: Sequence[Component], table: pa.Table) -> No
             raise UndefinedMetricError(getattr(definition, "too_few_rows"))  # noqa: B009
 
 
+def _here(job: Job, rows: Rows, by_row: Sequence[Component]) -> Measurement:
+    return in_pieces(job, rows, by_row) if by_row or job.plan.pieces else as_one_query(job, rows)
+
+
 def measure(
-    job: Job, rows: Rows, by_row: Sequence[Component] = (), select: Callable[[Measurement], str] = Measurement.select
+    job: Job,
+    rows: Rows,
+    by_row: Sequence[Component] = (),
+    select: Callable[[Measurement], str] = Measurement.select,
+    reduce: Callable[[Job, Rows, Sequence[Component]], Measurement] = _here,
 ) -> tuple[Measurement, pa.Table]:
     """Run it, and keep the rows if some components are wanted `by_row`."""
 
     def attempt(rows: Rows) -> tuple[Measurement, pa.Table]:
-        measurement = _in_pieces(job, rows, by_row) if by_row or job.plan.pieces else as_one_query(job, rows)
+        measurement = reduce(job, rows, by_row)
         return measurement, rows.session.small_arrow(select(measurement))
 
     measurement, table = precisely(rows, attempt)

@@ -85,11 +85,12 @@ class Reduction:
         }
         if self.watches_outputs and layout.score:
             low, high = ("score_low", "score_high") if sums.grouped else (layout.score, layout.score)
-            facts["score_variety"] = f"CAST({aggregate(f'min({low})')} < {aggregate(f'max({high})')} AS DOUBLE)"
+            low, high = aggregate(f"min({low})", "min"), aggregate(f"max({high})", "max")
+            facts["score_variety"] = f"CAST({low} < {high} AS DOUBLE)"
         if self.watches_outputs and layout.prediction:
             n = "CAST(n AS DOUBLE)" if sums.grouped else "1e0"
             first, second = (f"{aggregate(f'sum({n} * {term})')} / {sums.count('p')}" for term in ("p", "p * p"))
-            span = f"({aggregate('max(p)')} - {aggregate('min(p)')})"
+            span = f"({aggregate('max(p)', 'max')} - {aggregate('min(p)', 'min')})"
             facts["prediction_variety"] = f"coalesce(({second} - pow({first}, 2)) / nullif(pow({span}, 2), 0), {span})"
         return facts
 

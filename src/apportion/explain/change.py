@@ -12,7 +12,7 @@ from apportion.errors import NotFittedError, require
 from apportion.explain import search
 from apportion.explain.explanation import Explanation, Slice
 from apportion.explain.pooling import Period, cut_columns
-from apportion.explain.rereading import chosen_rows
+from apportion.explain.rereading import chosen_rows, span_of
 from apportion.explain.slices import Cut
 from apportion.explain.worst import has_effects
 from apportion.metrics.components import Component
@@ -134,8 +134,10 @@ def explain(
     in_segments = None if segment is None else sorted({row["segment_key"] for row in chosen})
 
     with contextlib.ExitStack() as stack:
-        requests = (replace(request, is_reference=True), result.request)
-        readings = [stack.enter_context(calculator.reading(one, REREAD, by)) for one in requests]
+        requests = ((replace(request, is_reference=True), None), (result.request, chosen))
+        readings = [
+            stack.enter_context(calculator.reading(one, REREAD, by, span_of(result, rows))) for one, rows in requests
+        ]
         by = list(dict.fromkeys(by or _default_columns(result, readings)))
         require(by, "The data has no other columns to slice by, but for identifiers and free text. Name some with by=.")
         periods = [

@@ -1,6 +1,7 @@
 """Goes back to the rows behind a result, and makes sure that they are still the ones that it measured."""
 
 import dataclasses
+import datetime
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -14,7 +15,7 @@ from apportion.engine.measuring import Measurement, measure
 from apportion.engine.rows import Rows
 from apportion.errors import InvalidDataError, choose, require
 from apportion.metrics.components import Component
-from apportion.recipe import Reading
+from apportion.recipe import Reading, Span
 from apportion.tables.outcome import Chunks, Outcome
 from apportion.tables.summary import Row
 
@@ -55,6 +56,15 @@ def narrowed_job(reading: Reading, component: Component, *, by_row: bool, number
     return reading.job(
         dataclasses.replace(layout, components=same, numbered=layout.numbered or numbered), by_row=by_row
     )
+
+
+def span_of(outcome: Outcome, chosen: list[Row] | None) -> Span:
+    """The time that chosen periods cover. A chunk of a size depends on all the rows before it."""
+    if not chosen or not outcome.calculator.spec.chunking.period:
+        return None, None
+    # A day more on each side, for the hours that the clocks skip or repeat.
+    spare = datetime.timedelta(days=1)
+    return min(row["chunk_start_date"] for row in chosen) - spare, max(row["chunk_end_date"] for row in chosen) + spare
 
 
 def within(rows: Rows, chosen: list[Row]) -> Rows:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from apportion.database.templates import render
 from apportion.errors import InvalidDataError, require
-from apportion.explain.rereading import as_table, chosen_rows, narrowed_job, verified, within
+from apportion.explain.rereading import as_table, chosen_rows, narrowed_job, span_of, verified, within
 from apportion.metrics.components import Component
 from apportion.metrics.sums import Sums
 from apportion.plan.spec import REREAD
@@ -59,7 +59,7 @@ def worst_rows(
     chosen = chosen_rows(result, component, chunk, segment)
     require(chosen, f"No chunk alerts for {component.label}. Name chunks with chunk=, or leave it out for all.")
     calculator, identifier = result.calculator, result.request.identifier
-    with calculator.reading(result.request, REREAD, shown) as reading:
+    with calculator.reading(result.request, REREAD, shown, span_of(result, chosen)) as reading:
         job = narrowed_job(reading, component, by_row=True, numbered=True)
         layout, source = job.layout, job.source
         measurement = verified(job, calculator.score(job, within(job.rows(), chosen)), chosen, layout.components)

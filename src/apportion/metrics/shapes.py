@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from apportion.database.templates import literal, render
 from apportion.errors import require
@@ -47,6 +47,9 @@ class Definition:
     parameter: Parameter | None = None
     family: Any = field(default=None, compare=False, repr=False)
     """The entry whose parameter this one has filled in."""
+
+    is_sum_of_parts: ClassVar[bool] = False
+    """What it needs of a chunk follows from what it needs of any parts of that chunk."""
 
     @property
     def is_total(self) -> bool:
@@ -100,6 +103,8 @@ class Additive(Definition):
     compensated: bool = False
     """Add up without rounding error, because a mean can dwarf the differences that matter."""
     custom: bool = False
+
+    is_sum_of_parts = True
 
     @property
     def is_total(self) -> bool:
@@ -173,6 +178,8 @@ class Grouped(Additive):
     damping: str = "1"
     """The share of a row's influence that shows in the sampling error."""
 
+    is_sum_of_parts = False
+
     def of_one_class(self) -> Self:
         return self
 
@@ -193,6 +200,8 @@ class VarianceShare(Definition):
     centre_errors: bool
     force_finite: bool = True
     zero_division: float | str = "nan"
+
+    is_sum_of_parts = True
 
     @property
     def too_few_rows(self) -> str:
@@ -236,6 +245,8 @@ class VarianceShare(Definition):
 
 @dataclass(frozen=True, kw_only=True)
 class StandardDeviation(Definition):
+    is_sum_of_parts = True
+
     def formula(self, inputs: Inputs, sums: Sums) -> Formula:
         x = _usable(inputs, sums)
         rows = sums.count(x)
@@ -277,7 +288,9 @@ class Score(Additive):
         formula = super().formula(inputs, sums)
         error = None
         if self.has_error:
-            error = f"{sums.aggregate(f'stddev_samp({inputs.witness})')} / sqrt({formula.rows_used})"
+            x, rows = inputs.witness, formula.rows_used
+            squares = f"{sums.total(f'{x} * {x}')} - {rows} * {formula.value} * {formula.value}"
+            error = f"sqrt(abs({squares}) / nullif({rows} - 1, 0) / {rows})"
         return replace(formula, unit_error=None, own_error=error)
 
 

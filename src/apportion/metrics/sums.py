@@ -96,6 +96,7 @@ class Sums:
     """The values would not fit in memory."""
     median_brackets: Mapping[str, Sequence[float]] = field(default_factory=dict)
     aggregates: dict[str, str] = field(default_factory=dict)
+    merges: dict[str, str] = field(default_factory=dict)
     asked: dict[str, None] = field(default_factory=dict)
     """The aggregates that were asked for since this was last cleared."""
     centres: dict[str, str] = field(default_factory=dict)
@@ -106,8 +107,10 @@ class Sums:
     groupings: dict[str, dict[str, str]] = field(default_factory=dict)
     means: dict[str, None] = field(default_factory=dict)
 
-    def aggregate(self, sql: str) -> str:
+    def aggregate(self, sql: str, merge: str = "sum") -> str:
+        """`merge` is the aggregate that makes the whole from its parts."""
         self.asked[name := self.aggregates.setdefault(sql, f"sum_{len(self.aggregates)}")] = None
+        self.merges[name] = merge
         return name
 
     def weigh(self, value: str) -> str:

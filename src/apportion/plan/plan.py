@@ -14,6 +14,7 @@ class Plan:
 
     pieces: tuple[Stretch, ...] = ()
     pieces_in_place: bool = False
+    partial_sums: bool = False
     in_order: bool = False
     order_by_identifier: bool = False
     last_time_known: bool = False

@@ -41,6 +41,8 @@ def _reading(spec: Spec, layout: Layout, task: Task, profile: Profile) -> Choice
         yield "pieces", pieces, f"{profile.rows:,} rows do not fit in memory at once, so whole chunks go in turn"
         if profile.in_order and pieces[0].earliest and PYTHON not in layout.scoring:
             yield "pieces_in_place", True, "each piece lies together in the file, so it is read there and not copied"
+    if profile.on_cluster and all(metric.is_sum_of_parts for metric in layout.metrics) and not layout.numbered:
+        yield "partial_sums", True, "each partition sends its sums, so no row is shuffled"
     if profile.in_order:
         yield "in_order", True, "the rows come in order, so they need no sort to be cut"
     if profile.identifiers_rise:
@@ -56,7 +58,7 @@ def _reading(spec: Spec, layout: Layout, task: Task, profile: Profile) -> Choice
 def _reducing(spec: Spec, layout: Layout, task: Task, profile: Profile) -> Choices:
     one_score = layout.ranked and layout.ranking and len(layout.ranking.scores) == 1
     if layout.cell_keys is not None and not (one_score and profile.distinct_scores < 0.15):
-        yield "cells", LABELS, "rows with the same label and prediction are counted first"
+        yield "cells", LABELS, "rows that the metrics cannot tell apart are counted first"
     elif layout.cell_keys is not None:
         alone = layout.labels_complete and len(layout.ranked) == len(layout.components)
         yield "cells", SCORES_ALONE if alone else SCORES, "few scores differ, so equal rows are ranked once"
@@ -87,7 +89,7 @@ def _ranking(spec: Spec, layout: Layout, task: Task, profile: Profile, cells: st
         yield (
             "labels_complete",
             True,
-            "every row has a label, so none is filtered out, and an estimate's ranks serve the realized value too",
+            "every row has a label, so the ranking need not leave any out",
         )
     if profile.scores_complete:
         yield (
@@ -105,7 +107,7 @@ def _ranking(spec: Spec, layout: Layout, task: Task, profile: Profile, cells: st
 
 
 def _scoring(spec: Spec, layout: Layout, task: Task, profile: Profile) -> Choices:
-    if len(layout.batches) > 1 and task.purpose != EXPORT:
+    if len(layout.batches) > 1 and task.purpose != EXPORT and not profile.on_cluster:
         yield "column_batches", True, f"{BRANCHES} columns a query bound its memory"
     if layout.count(Distance):
         bins = 10**9 if task.purpose == EXPORT and not spec.segments else profile.rows // 10

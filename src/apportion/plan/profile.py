@@ -20,6 +20,7 @@ class Profile:
     rows: int = 0
     memory: float = float("inf")
     """DuckDB's limit, in bytes."""
+    on_cluster: bool = False
     parquet_files: int = 0
     """How many, if they are few and are read as they are."""
     groups: int | None = None

@@ -53,6 +53,8 @@ class Spec:
     inputs: tuple[str, ...] = ()
     """The columns that the metrics read, of which `labels` may arrive late."""
     labels: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    """The columns of true and predicted classes."""
     time: str | None = None
     chunking: Chunking = Chunking()
     segments: tuple[str, ...] = ()

@@ -97,6 +97,10 @@ class Result(NannyMLResult):
         instances = self._instances()
         return instances.session.relation(instances.select())
 
+    def to_instance_spark(self) -> Any:
+        """The contributions as a Spark DataFrame, in any order. They never pass through the driver."""
+        return self._instances().to_spark()
+
     def write_instances(self, path: str | os.PathLike[str]) -> None:
         """Write the contributions to a Parquet, CSV or JSON lines file, in any order, without loading them."""
         instances = self._instances()
