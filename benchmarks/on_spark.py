@@ -17,6 +17,7 @@ import pyspark
 
 import apportion
 
+FOLDER = Path(__file__).with_name("data")
 BY_HAND = """
 WITH levels AS (
     SELECT to_date(ts) AS day, score, count(*) AS n, sum(y) AS positives, sum(y * p) AS tp, sum(p) AS predicted
@@ -38,7 +39,7 @@ def shuffled_bytes(context):
         return sum(stage["shuffleWriteBytes"] for stage in json.load(answer))
 
 
-def main(folder=Path(__file__).with_name("data"), rows=10_000_000):
+def main(folder=FOLDER, rows=10_000_000):
     Path(folder).mkdir(exist_ok=True)
     path, rows = datasets.make(folder, "plain", int(rows), 100), int(rows)
     os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_HOME=pyspark.__path__[0], SPARK_LOCAL_IP="127.0.0.1")
