@@ -110,7 +110,7 @@ Examples:
 )
 def metrics(
     files: Annotated[
-        list[str], Argument(help="Parquet, CSV or JSON lines: files, folders or globs.", metavar="FILE...")
+        list[str], Argument(help="Files, folders or globs; a URL; a query; or - for a pipe.", metavar="FILE...")
     ],
     y_true: Annotated[str, Option(help="The column of true labels or values.")],
     y_pred: Predictions = None,
@@ -194,7 +194,7 @@ Examples:
   apportion init 'days/*.parquet' --y-true repaid --targets 'labels/*.parquet'"""
 )
 def init(
-    file: Annotated[str, Argument(help="The predictions: a file, a folder or a glob.")],
+    file: Annotated[str, Argument(help="The predictions: a file, a folder, a glob, a URL or a query.")],
     reference: Annotated[Text, Option(help="Data from when the model did well. By default, the first weeks.")] = None,
     targets: Annotated[Text, Option(help="Labels that arrive late, in files of their own.")] = None,
     y_true: Annotated[
@@ -222,15 +222,16 @@ def init(
     from apportion.database.output import replacing
     from apportion.monitors.choosing import Choices, choose_set_up
     from apportion.monitors.drafting import draft
+    from apportion.source.naming import concealed
 
     require(force or not output.exists(), f"{output} exists. Name another file with --output, or use --force.")
     _require_replaceable(output, [file, reference, targets], force)
     reading = {"encoding": encoding, "delimiter": delimiter, "decimal_separator": decimal_separator}
     reading |= {"timestamp_format": timestamp_format, "timezone": timezone}
     choices = Choices(
-        data=file,
-        reference=reference,
-        targets=targets,
+        data=concealed(file),
+        reference=concealed(reference),
+        targets=concealed(targets),
         reading={key: value for key, value in reading.items() if value},
         y_true=y_true,
         y_pred=y_pred,

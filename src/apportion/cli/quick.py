@@ -8,6 +8,7 @@ from apportion.database.session import Connection
 from apportion.errors import listing, require
 from apportion.monitors.config import class_columns
 from apportion.monitors.survey import Survey, default_metrics
+from apportion.source.kinds.choosing import needs_reader
 from apportion.source.options import ReadOptions
 
 SHORT_NAMES = {"binary": BINARY, "multiclass": MULTICLASS}
@@ -39,7 +40,10 @@ def quick_calculator(
         problem = MULTICLASS if isinstance(scores, dict) else BINARY
     needs_timestamp = options["chunk_period"] and not options["timestamp_column_name"]
     if problem is None or needs_timestamp:
-        survey = Survey.of(paths, ReadOptions(**reading), connection, [name for name in (truth, predicted) if name])
+        wanted = [name for name in (truth, predicted) if name]
+        # Only local files tell the types of the columns that are not read.
+        needs_all = bool(needs_timestamp) and any(map(needs_reader, paths))
+        survey = Survey.of(paths, ReadOptions(**reading), connection, wanted, needs_all)
         problem = problem or survey.problem_type([truth, predicted])
         if needs_timestamp:
             found = survey.candidates("timestamp")

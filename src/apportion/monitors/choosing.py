@@ -13,8 +13,8 @@ from apportion.calculators.classifiers import BINARY, MULTICLASS, REGRESSION
 from apportion.errors import choose, listing, require
 from apportion.monitors.store.delivery import now as utc_now
 from apportion.monitors.survey import Survey
-from apportion.source.files import expand
 from apportion.source.identifying import identifying_columns
+from apportion.source.kinds.choosing import is_there
 from apportion.source.labels import Labels
 from apportion.source.options import ReadOptions
 
@@ -57,7 +57,7 @@ def _columns(choices: Choices, data: Survey, labelled: list[Survey]) -> None:
         data.source.raw(name)
     for name in choices.segments:
         data.source.raw(name)
-    if choices.y_true and not (choices.targets and not expand(choices.targets)):
+    if choices.y_true and not (choices.targets and not is_there(choices.targets)):
         choose("column", choices.y_true, [name for survey in labelled for name in survey.source.names])
     given = {choices.y_true, choices.y_pred, *choices.score_columns, choices.identifier, choices.timestamp}
 
@@ -206,7 +206,7 @@ def choose_set_up(choices: Choices, now: datetime.datetime | None) -> None:
 
     data, reference = survey(choices.data), choices.reference and survey(choices.reference)
     require(data.source.count_rows(None), f"{choices.data} has no rows to draft from.")
-    late = survey(choices.targets) if choices.targets and expand(choices.targets) else None
+    late = survey(choices.targets) if choices.targets and is_there(choices.targets) else None
     labelled = [one for one in (reference, late, data) if one]
     _columns(choices, data, labelled)
     _model(choices, data, labelled)

@@ -20,6 +20,8 @@ from apportion.errors import ApportionError, InvalidArgumentsError, choose, requ
 from apportion.incidents.incidents import FALSE_ALARMS, require_rate
 from apportion.incidents.muting import Mute, moment, mutes_of
 from apportion.metrics.custom import Metric
+from apportion.source.kinds.choosing import only_source, split
+from apportion.source.naming import Named, is_query, is_url
 from apportion.source.opening import is_table_name
 
 _FILE_KEYS = (
@@ -162,11 +164,16 @@ class Config:
 def _located(source: Any, folder: Path, has_database: bool) -> Any:
     """Paths are relative to the file, so that it works from a scheduler too."""
     if isinstance(source, list):
-        return [_located(one, folder, False) for one in source]
+        return only_source([_located(one, folder, False) for one in source])
     require(isinstance(source, str), f"{source!r} is not a path or a table's name.")
-    if "://" in source or (has_database and is_table_name(source) and not (folder / source).exists()):
+    if source.startswith("spark://"):
         return source
-    return str(folder / Path(source).expanduser())
+    named, (place, part) = Named(source, folder), split(source)
+    if named.has_secrets or is_url(source) or is_query(source, folder) or place == "-":
+        return named
+    if has_database and is_table_name(source) and not (folder / source).exists():
+        return source
+    return str(folder / Path(place).expanduser()) + f"#{part}" * bool(part)
 
 
 def _dates(table: Mapping[str, Any]) -> tuple[datetime.datetime | None, datetime.datetime]:
@@ -263,6 +270,7 @@ def read_config(path: Path) -> Config:
         )
     for key in ("output", "state", "database", "title", "spill_folder"):
         require(isinstance(table.get(key, ""), str), f"{key} in {path.name} must be text in quotes.")
+        require(key == "title" or not is_url(table.get(key, "")), f"{key} in {path.name} must be a local path.")
     declared = table.get("monitors")
     require(
         isinstance(declared, Mapping) and declared,

@@ -8,6 +8,10 @@ from typing import Any
 
 from apportion.calculators.classifiers import BINARY, MULTICLASS, REGRESSION
 from apportion.monitors.choosing import Choices
+from apportion.source.kinds.choosing import split
+from apportion.source.naming import HIDDEN, Named, is_query, is_url
+
+_PASSWORD = "APPORTION_PASSWORD"
 
 
 def _toml(value: Any) -> str:
@@ -67,12 +71,22 @@ def _monitors(choices: Choices) -> list[str]:
 
 def draft(choices: Choices, folder: Path) -> str:
     def located(source: Any) -> Any:
-        return os.path.relpath(source, folder) if isinstance(source, str) and source[0] not in "/~" else source
+        if not isinstance(source, str):
+            return source
+        named, (place, part) = Named(source), split(source)
+        if named.has_password:
+            choices.reasons.append(f"Left the password of {named} out of the file. Set {_PASSWORD} to it.")
+            return named.replace(HIDDEN, f"${{{_PASSWORD}}}")
+        if is_query(source) and folder.resolve() != Path.cwd():
+            choices.reasons.append(f"The query's relative paths will start from {folder}. Check them.")
+        if source[0] in "/~" or place == "-" or named.has_secrets or is_url(source) or is_query(source):
+            return source
+        return os.path.relpath(place, folder) + f"#{part}" * bool(part)
 
     chunks = _line("chunk_size", choices.chunk_size)
     lines = [
         "# Drafted by `apportion init`. Keys above the first section apply to every monitor that takes them.",
-        _line("data", located(choices.data), "a file, a folder or a glob, relative to this file"),
+        _line("data", located(choices.data), "files, relative to this one, or a URL or a query"),
         _line("reference", located(choices.reference), "when the model did well: files, or dates", "reference.parquet"),
         _line("targets", located(choices.targets), "late labels, joined by the identifier", "labels/*.parquet"),
         _line("output", None, "or a folder, for Parquet; by default named after this file", "results.duckdb"),

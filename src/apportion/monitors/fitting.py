@@ -19,8 +19,10 @@ from apportion.monitors.labels import open_source, targets_of
 from apportion.monitors.store.delivery import now
 from apportion.plan.spec import FIT
 from apportion.source.files import find_files
-from apportion.source.opening import is_table_name, quote_table_name
+from apportion.source.kinds.choosing import needs_reader, reader_of
+from apportion.source.opening import is_table_name
 from apportion.source.request import Request
+from apportion.source.table import quote_table_name
 
 _SHARED = 8
 """So many of a digest's characters are the same for all fits on one reference."""
@@ -73,13 +75,19 @@ class Fitter:
         self.connection, self.folder = connection, folder
         self._fingerprints: dict[str, object] = {"None": None}
 
-    def _fingerprint(self, reference: Any) -> object:
+    def _fingerprint(self, reference: Any, calculator: Calculator) -> object:
         """By content, so that a reference which was only copied or touched starts no new fit."""
         if is_table_name(reference):
             with using(self.connection):
                 return self.connection.sql(
                     render("monitors/store.fingerprint", table=quote_table_name(reference))
                 ).fetchall()
+        if needs_reader(reference):
+            with reader_of(reference) as reader:
+                if (known := reader.fingerprint()) is not None:
+                    return known
+            source = open_source(calculator, reference, None)
+            return source.session.fetch(render("monitors/store.fingerprint", table=source.table.sql))
         digests = []
         for path in find_files(reference if isinstance(reference, list) else [reference])[1]:
             with path.open("rb") as file:
@@ -100,7 +108,7 @@ class Fitter:
             )
             if source.has(key) and any(absent):
                 return Request(monitor.reference, targets, key, own_labels_first=True)
-        return monitor.reference and Request(monitor.reference)
+        return monitor.reference and Request(monitor.reference, identifier=key)
 
     def _extents(self, stem: str) -> list[tuple[int, ...]]:
         names = (path.suffixes[-2][1:] for path in self.folder.glob(f"{stem}.*-*.apportion"))
@@ -128,12 +136,12 @@ class Fitter:
         return f".{extent[0]}-{extent[1]}"
 
     def fit(self, monitor: Monitor) -> Fit:
+        calculator = monitor.calculator(self.connection)
         if (reference := str(monitor.reference)) not in self._fingerprints:
-            self._fingerprints[reference] = self._fingerprint(monitor.reference)
+            self._fingerprints[reference] = self._fingerprint(monitor.reference, calculator)
         reference_digest = _digest(self._fingerprints[reference], monitor.reference_dates)
         digest = _digest(reference_digest, monitor.data if monitor.reference_dates else None)[:_SHARED]
         digest += _digest(monitor.kind.__name__, monitor.settings)[_SHARED:]
-        calculator = monitor.calculator(self.connection)
         request = self._request(monitor, calculator)
         if request and (request.before or request.targets is not None):
             digest += self._fullest(monitor.name, digest, calculator, request)

@@ -1,6 +1,6 @@
 """What the commands refuse: to write where they read, and to call an empty result a success."""
 
-from pathlib import Path
+import os
 
 import pyarrow.compute as pc
 
@@ -21,7 +21,7 @@ def require_apart(config: Config) -> None:
     written = [output] if is_database(output) else [output / f"{one.name}_chunks.parquet" for one in config.monitors]
     for path in written:
         # A folder's readers pass over a database file, though a glob may not.
-        sources = [one for one in config.sources if not (is_database(path) and Path(one).is_dir())]
+        sources = [one for one in config.sources if not (is_database(path) and os.path.isdir(one))]
         require(
             not would_be_read(path, sources),
             f"output is {output}, where the results would be read as data. Name a place apart from the sources.",

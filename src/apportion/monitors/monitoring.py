@@ -36,7 +36,10 @@ WAREHOUSE = "warehouse"
 class Monitoring:
     def __init__(self, config: Config, resources: dict[str, Any], tell: Callable[[str], None]) -> None:
         self.config, self.patience = config, Patience(config.wait, tell)
-        self.connection = connect(**config.resources | {key: value for key, value in resources.items() if value})
+        resources = config.resources | {key: value for key, value in resources.items() if value}
+        if resources["spill_folder"]:  # A query runs in the folder of monitor.toml.
+            resources["spill_folder"] = Path(resources["spill_folder"]).absolute()
+        self.connection = connect(**resources)
         self.fit = Fitter(self.connection, config.state).fit
         self._digests: dict[str, str] = {}
         if config.database:

@@ -28,7 +28,6 @@ from apportion.monitors.store.merging import Kept, deliver
 from apportion.monitors.store.tables import FIT_LOG, MESSAGE_LOG, Store, table_names
 from apportion.monitors.vigil import Vigil
 from apportion.plan.spec import REREAD
-from apportion.recipe import Recipe
 from apportion.results.result import Result
 
 
@@ -113,9 +112,9 @@ def _compute(
     require_inputs(result, labels_too=False)
 
 
-def _watch_labels(monitor: Monitor, calculator: Recipe, night: Night, unmatched: dict[str, int]) -> None:
+def _watch_labels(monitor: Monitor, result: Result, night: Night, unmatched: dict[str, int]) -> None:
     if monitor.targets:
-        unmatched[monitor.name] = unmatched_labels(monitor, calculator)
+        unmatched[monitor.name] = unmatched_labels(monitor, result.calculator, result.request.since)
         if not arrived(monitor) and (notice := f"No label file matches {monitor.targets} yet.") not in night.notices:
             night.notices.append(notice)
 
@@ -130,7 +129,7 @@ def _delivery(monitoring: Monitoring, monitor: Monitor, night: Night, vigil: Vig
     delivery = Delivery(logged, replace=options.pop("replace"))
     try:
         _compute(monitoring, monitor, delivery, night, **options)
-        _watch_labels(monitor, night.results[monitor.name].calculator, night, vigil.unmatched)
+        _watch_labels(monitor, night.results[monitor.name], night, vigil.unmatched)
     except Waiting as error:
         night.notices.append(f"{monitor.name} waits: {error}")
         logged |= {"outcome": "waiting", "message": str(error)}

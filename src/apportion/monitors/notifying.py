@@ -2,21 +2,19 @@
 
 import hashlib
 import logging
-import os
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from apportion.errors import InvalidArgumentsError, printable, require
+from apportion.source.naming import fill
 
 _TEXT, _TIME = pa.string(), pa.timestamp("us")
 MESSAGES = pa.schema(
     dict.fromkeys(("run_id", "incident", "change", "severity", "title", "body"), _TEXT)
     | {"written_at": _TIME, "delivered_at": _TIME, "delivered_to": pa.list_(_TEXT)}
 )
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _TYPES = {"critical": "failure", "warning": "warning", "closed": "success"}
 Message = dict[str, Any]
 
@@ -48,11 +46,10 @@ class Address:
         """Enough to tell the addresses of one file apart, and far too little to recover one."""
 
     def service(self) -> Any:
-        for variable in _VARIABLE.findall(self._written):
-            require(os.environ.get(variable), f"The {self.name} needs the environment variable {variable}. Set it.")
+        address = fill(self._written, f"The {self.name}")
         service = _apprise().Apprise()
         require(
-            service.add(_VARIABLE.sub(lambda match: os.environ[match[1]], self._written)),
+            service.add(address),
             f"The {self.name} is not one that Apprise knows. Write it as slack://..., mailto://... or json://...",
         )
         return service

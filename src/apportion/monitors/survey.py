@@ -13,6 +13,7 @@ from apportion.source.columns import Source
 from apportion.source.labels import Labels
 from apportion.source.opening import Opener
 from apportion.source.options import ReadOptions
+from apportion.source.table import date_parts
 from apportion.source.timestamps import read_timestamps
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _MOST_NUMBERED_CLASSES, _CLOCKLIKE = 20, 0.99
 _CALENDAR = r"year|quarter|month|week|day|date|weekday|dow|(is_)?weekend|(day|week)_?of_?(week|month|year)"
+_FOLDERS = "year/month/day"
 _NAMES = {
     "y_true": r"y_?true|y|target|label|actual|truth|outcome|.*_(target|label|true|actual)",
     "y_pred": r"y_?pred|y_?hat|pred|predicted|prediction|predicted_\w+(?<!proba)|.*_(pred|prediction)",
@@ -41,12 +43,16 @@ class Survey:
 
     @classmethod
     def of(
-        cls, paths: Sequence[str], options: ReadOptions, connection: Connection | None, wanted: Sequence[str] = ()
+        cls,
+        paths: Sequence[str],
+        options: ReadOptions,
+        connection: Connection | None,
+        wanted: Sequence[str] = (),
+        needs_all: bool = False,
     ) -> "Survey":
         session = Session(connection)
-        return cls(
-            Source(session, Opener(session, options, wanted, everything=not wanted).open(list(paths)), options, {})
-        )
+        opener = Opener(session, options, wanted, everything=not wanted or needs_all)
+        return cls(Source(session, opener.open(list(paths)), options, {}))
 
     def candidates(self, role: str) -> list[str]:
         """The columns that could play a role, the likeliest first."""
@@ -57,9 +63,10 @@ class Survey:
             if role == "timestamp" and self.source.table.types[name].startswith(("TIMESTAMP", "DATE"))
         ]
         patterns = re.split(r"\|(?![^(]*\))", _NAMES[role])
-        return typed or list(
-            dict.fromkeys(name for pattern in patterns for name in names if re.fullmatch(pattern, name.lower()))
-        )
+        named = [name for pattern in patterns for name in names if re.fullmatch(pattern, name.lower())]
+        if role == "timestamp" and all(map(self.source.has, date_parts(_FOLDERS))):
+            named = [name for name in named if name.lower() != "day"] + [_FOLDERS]
+        return typed or list(dict.fromkeys(named))
 
     def numbers(self, name: str) -> dict[str, Any]:
         """The column's rows, kinds of value, lowest and highest. The last two are None unless it is numeric."""

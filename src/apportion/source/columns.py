@@ -12,7 +12,7 @@ from apportion.database.templates import identifier, list_literal, literal, rend
 from apportion.errors import InvalidDataError, QueryError, unknown
 from apportion.source import numbers
 from apportion.source.options import ReadOptions
-from apportion.source.table import POSITION, Table, find_column
+from apportion.source.table import POSITION, Table, date_parts, find_column
 
 _FLOATS = {"FLOAT": 24, "DOUBLE": 53}  # And the bits of a whole number that each holds exactly.
 
@@ -163,6 +163,8 @@ class Source:
     def raw(self, name: str) -> Column:
         """The column as stored, but for NaN, which is missing."""
         found = find_column(name, self.table.types)
+        if found is None and (parts := date_parts(name)):
+            return Column(render("source/read.from_parts", parts=[self.raw(part).sql for part in parts]), "TIMESTAMP")
         if found is None:
             raise unknown("column", name, self.names)
         column = Column(identifier(found), self.table.types[found])

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from apportion.database.templates import literal
@@ -22,8 +22,8 @@ _BY_PRODUCT = re.compile(
     r"|.*_\$folder\$"
 )
 _TABLE_FORMATS = {
-    "Delta": ("_delta_log", "connection.sql(\"FROM delta_scan('...')\")"),
-    "Iceberg": ("metadata/*.metadata.json*", "connection.sql(\"FROM iceberg_scan('...')\")"),
+    "Delta": ("_delta_log", "the table's own folder, and nothing else,"),
+    "Iceberg": ("metadata/*.metadata.json*", "iceberg://catalog/namespace.table or its newest metadata file"),
     "Hudi": (".hoodie", "the Arrow table that the hudi package reads"),
 }
 
@@ -37,11 +37,17 @@ def _is_parquet(path: Path) -> bool:
         return file.read(4) == b"PAR1"
 
 
+def is_bare(path: Path) -> bool:
+    return re.fullmatch(r"[^.]+(\.c?\d+)*(\.snappy|\.)?", path.name) is not None
+
+
+def is_named_as_part(path: Path) -> bool:
+    return re.match(r"\d+_\d|part-", path.name) is not None
+
+
 def _is_bare_part(path: Path) -> bool:
     """Hive and Trino write parts with no ending. One that is named like a part counts even if it is damaged."""
-    if not re.fullmatch(r"[^.]+(\.c?\d+)*(\.snappy|\.)?", path.name) or not path.stat().st_size:
-        return False
-    return re.match(r"\d+_\d|part-", path.name) is not None or _is_parquet(path)
+    return is_bare(path) and path.stat().st_size > 0 and (is_named_as_part(path) or _is_parquet(path))
 
 
 def _in_folder(folder: Path) -> list[Path]:
@@ -72,15 +78,15 @@ def expand(pattern: Pattern) -> list[Path]:
     return list(dict.fromkeys(path.absolute() for paths in found for path in paths))
 
 
-def _refuse_table_formats(files: Sequence[Path]) -> None:
+def refuse_table_formats(files: Sequence[Path], shown: Callable[[Path], str] = str) -> None:
     """Such a table keeps the files of removed rows, and only its log tells them from the rest."""
     folders = {folder.resolve() for folder in {path.parent for path in files}}
     for folder in sorted(folders.union(*(folder.parents for folder in folders))):
         for name, (mark, reader) in _TABLE_FORMATS.items():
             if glob.glob(mark, root_dir=folder):
                 raise InvalidDataError(
-                    f"{folder} is a table in the {name} format, whose files still hold rows that were deleted or "
-                    f"overwritten. Export its current rows to Parquet, or pass {reader} as the data."
+                    f"{shown(folder)} is a table in the {name} format, whose files still hold rows that were deleted "
+                    f"or overwritten. Export its current rows to Parquet, or pass {reader} as the data."
                 )
 
 
@@ -88,8 +94,6 @@ def find_files(patterns: Sequence[Pattern]) -> tuple[str, list[Path]]:
     """The one format, and the files in reading order."""
     files: list[Path] = []
     for pattern in without_by_products(patterns):
-        if re.match(r"\w{2,}://", str(pattern)):
-            raise InvalidDataError(f"{pattern} is remote. Read it on your own DuckDB connection and pass the relation.")
         if not (found := expand(pattern)):
             raise InvalidDataError(
                 f"No data file matches {str(pattern)!r}. Check the path; for a table or view, pass connection= too."
@@ -97,7 +101,7 @@ def find_files(patterns: Sequence[Pattern]) -> tuple[str, list[Path]]:
         files += found
     files = list(dict.fromkeys(files))
     if len(patterns) > 1 or not os.path.isfile(os.path.expanduser(patterns[0])):  # One file means just that file.
-        _refuse_table_formats(files)
+        refuse_table_formats(files)
     formats = {format_of(path) or _format_by_content(path) for path in files}
     if len(formats) != 1:
         raise InvalidDataError(f"The files mix formats ({listing(sorted(formats))}). Name files of one format.")

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,26 +13,36 @@ import pyarrow as pa
 
 from apportion.database.session import BATCH_ROWS, Connection, Relation, Session, connection_of, using
 from apportion.database.templates import identifier, render
-from apportion.errors import InvalidArgumentsError, InvalidDataError, NotExportableError, QueryError, require, unknown
+from apportion.errors import (
+    ApportionError,
+    InvalidArgumentsError,
+    InvalidDataError,
+    NotExportableError,
+    QueryError,
+    require,
+    unknown,
+)
 from apportion.source import files, strays, text
 from apportion.source.delimited import find_layout, tidy
 from apportion.source.frames import as_arrow
 from apportion.source.globs import lasting_paths
+from apportion.source.kinds.base import Parts, Related, Staged, Streamed
+from apportion.source.kinds.choosing import needs_reader, only_source, reader_of
+from apportion.source.naming import Named, is_query
 from apportion.source.options import ReadOptions
 from apportion.source.parquet import parquet_table
 from apportion.source.rehearsal import in_transaction, rehearse, telling_of_abort
-from apportion.source.table import POSITION, Table, narrow
+from apportion.source.stretch import Stretch
+from apportion.source.table import POSITION, Table, find_column, narrow, quote_table_name, with_date_parts
 
 Data = Any
-"""A path, glob or folder, a list of them, a relation, a table's name, or a pandas, Polars or Arrow object."""
+"""A path, glob, folder, URL or query, a list of paths, a relation, a table's name, or a frame."""
 
 
 def is_table_name(data: Data) -> bool:
-    return isinstance(data, str) and not files.format_of(Path(data)) and not any(mark in data for mark in "/\\*")
-
-
-def quote_table_name(name: str) -> str:
-    return ".".join(identifier(part.strip('"')) for part in name.split("."))
+    if not isinstance(data, str) or files.format_of(Path(data)) or any(mark in data for mark in "/\\*"):
+        return False
+    return os.path.isdir(data) or data.lower().endswith(".db") or not needs_reader(data)
 
 
 def _catalog(connection: Connection) -> list[tuple[Any, ...]]:
@@ -61,6 +71,20 @@ def find_table(connection: Connection, name: str, folder: Path = Path()) -> tupl
     return None
 
 
+def _types(relation: Relation) -> dict[str, str]:
+    return dict(zip(relation.columns, map(str, relation.types), strict=True))
+
+
+def _schema(relation: Relation) -> pa.Schema:
+    return relation.limit(0).to_arrow_table().schema
+
+
+def _listing(table: Table, names: Collection[str]) -> Table:
+    """Columns left behind stay listed, as suggestions."""
+    lowered = {column.lower() for column in table.types}
+    return dataclasses.replace(table, types={one: "NULL" for one in names if one.lower() not in lowered} | table.types)
+
+
 @dataclasses.dataclass(frozen=True)
 class Opener:
     session: Session
@@ -72,6 +96,12 @@ class Opener:
     """Give SQL that runs anywhere: copy and register nothing."""
     numbers: tuple[str, ...] = ()
     """Columns known to hold floats. A CSV file's are quicker to parse as it is read than from a copy of their text."""
+    stretch: Stretch = dataclasses.field(default_factory=Stretch)
+    order: tuple[str, ...] = ()
+    """The columns to sort by, where the source's rows have no order."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "wanted", list(dict.fromkeys(with_date_parts(self.wanted))))
 
     def open(self, data: Data) -> Table:
         connection = self.session.user_connection
@@ -80,6 +110,8 @@ class Opener:
                 return self._named_table(connection, *found)
             if not os.path.exists(data):
                 raise unknown("table", data, (entry[0] for entry in _catalog(connection)))
+        if needs_reader(data := only_source(data)):
+            return self._exported(Named(os.fspath(data))) if self.portable else self._read(data)
         if isinstance(data, str | os.PathLike):
             return self._files([data])
         if isinstance(data, list | tuple) and data and all(isinstance(path, str | os.PathLike) for path in data):
@@ -91,15 +123,97 @@ class Opener:
     def _narrow(self, columns: Collection[str]) -> list[str]:
         return narrow(columns, None if self.everything else self.wanted)
 
-    def _copy(self, table: Table) -> Table:
+    def _copy(self, table: Table, *, is_ordered: bool = True) -> Table:
         """Read once what is slow or impossible to read twice. Columns left behind stay listed, as suggestions."""
         numbered = POSITION not in table.types and not self.session.setting("preserve_insertion_order")
         columns = self._narrow(table.types) + [POSITION] * (POSITION in table.types and not self.everything)
-        stored = self.session.store(render("source/read.copy", table=table.sql, columns=columns, numbered=numbered))
-        return dataclasses.replace(table, sql=stored, types=table.types | self.session.types(stored))
+        order = [] if is_ordered else [found for name in self.order if (found := find_column(name, columns))]
+        stored = self.session.store(
+            render("source/read.copy", table=table.sql, columns=columns, numbered=numbered, order=order)
+        )
+        return dataclasses.replace(table, sql=stored, types=table.types | self.session.types(stored), parquet_files=0)
+
+    def _exported(self, name: Named) -> Table:
+        if name.has_secrets or not is_query(name, name.folder):
+            raise NotExportableError(
+                f"SQL cannot name {name}. Export the SQL for a table's name, and make that a view of the source."
+            )
+        with reader_of(name) as reader:
+            assert isinstance(reader, Related)
+            with reader.relation(self.session) as relation, using(connection_of(relation)):
+                return Table(f"(\n{name.strip().rstrip(';')}\n)", _types(relation))
+
+    def _read(self, data: files.Pattern) -> Table:
+        logged = len(self.session.log)
+        with reader_of(data) as reader:
+            hidden = reader.address.name.has_secrets
+            if isinstance(reader, Staged):
+                table = self._staged(reader)
+            elif isinstance(reader, Related):
+                table = self._related(reader)
+            else:
+                assert isinstance(reader, Streamed)
+                parts = None if hidden else reader.parts(self.stretch)
+                table = (parts and self._parts(parts, reader.schema)) or self._streamed(reader)
+        if hidden:
+            del self.session.log[logged:]
+        return table
+
+    def _staged(self, reader: Staged) -> Table:
+        staged = reader.stage(None if self.everything else self.wanted, self.stretch, self.options)
+        try:
+            table = dataclasses.replace(self, options=reader.options(self.options)).open(staged)
+            table = table if table.sql.isidentifier() else self._copy(table)  # Its files are about to go.
+        except ApportionError as error:
+            raise type(error)(reader.in_own_words(error)) from None
+        return _listing(table, reader.columns_left)
+
+    def _related(self, reader: Related) -> Table:
+        with reader.relation(self.session) as relation:
+            with using(connection_of(relation)):
+                if where := self.stretch.condition(_schema(relation)):
+                    relation = relation.filter(where)
+            return self._relation(relation, is_ordered=reader.is_ordered)
+
+    def _streamed(self, reader: Streamed) -> Table:
+        names, failures = reader.schema.names, []
+        as_arrow(reader.schema.empty_table(), self.wanted, self.everything)  # Refuses what no scan could mend.
+        stream = reader.scan(list(dict.fromkeys(self._narrow(names))), self.stretch)
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            try:
+                yield from stream
+            except Exception as error:  # DuckDB would report it as its own, with a traceback in the message.
+                failures.append(error)
+
+        table = self._frame(pa.RecordBatchReader.from_batches(stream.schema, batches()), reader.is_ordered)
+        if failures:
+            raise failures[0]
+        table = dataclasses.replace(table, untyped=frozenset(reader.untyped), decimal_hint=".")
+        return _listing(table, () if self.everything else names)
+
+    def _parts(self, parts: Parts, schema: pa.Schema) -> Table | None:
+        """In place, unless the files need more than their table's constants and the columns added since."""
+        session, needed = self.session, self._narrow(schema.names)
+        session.read_pages_on_demand()
+        stored = [name for name in needed if name not in parts.constants]
+        table = parquet_table(session, parts.files, files.path_list(parts.files), stored, self.options.timezone)
+        lacking = [name for name in needed if name in parts.constants or name not in table.types]
+        if not lacking:
+            return _listing(table, schema.names)
+        if not table.parquet_files or "file_index" in table.types:
+            return None
+        types = session.types(session.register(schema.empty_table().select(lacking)))
+        made = {
+            name: [render("source/read.of_file", values=parts.constants.get(name, []), type=types[name])]
+            for name in lacking
+        }
+        sql = render("source/read.remade", table=table.sql, columns={one: [identifier(one)] for one in needed} | made)
+        return _listing(Table(sql, session.types(sql)), schema.names)
 
     def _files(self, patterns: list[files.Pattern]) -> Table:
         kind, found = files.find_files(patterns)
+        found = self.stretch.among(found)
         paths = lasting_paths(self.session, patterns) if self.portable else files.path_list(found)
         if kind == "parquet":
             self.session.read_pages_on_demand()
@@ -137,7 +251,7 @@ class Opener:
 
     def _named_table(self, connection: Connection, quoted: str, relation: Relation) -> Table:
         with using(connection):
-            types = dict(zip(relation.columns, map(str, relation.types), strict=True))
+            types = _types(relation)
         if self.portable:
             with using(connection):
                 ((database, schema),) = connection.sql("SELECT current_database(), current_schema()").fetchall()
@@ -152,22 +266,21 @@ class Opener:
             return Table(".".join(map(identifier, (database, schema, name))), types)
         return self._relation(relation, stored=stored)
 
-    def _relation(self, relation: Relation, *, stored: bool = False) -> Table:
+    def _relation(self, relation: Relation, *, stored: bool = False, is_ordered: bool = True) -> Table:
         connection = connection_of(relation)
         if not stored and in_transaction(connection):
             rehearse(relation, None if self.everything else self.wanted)
         with telling_of_abort(connection), using(connection):
-            types = dict(zip(relation.columns, map(str, relation.types), strict=True))
-            columns = [*map(identifier, self._narrow(types)), f"row_number() OVER () - 1 AS {POSITION}"]
+            types = _types(relation)
+            columns = list(map(identifier, self._narrow(types)))
+            if is_ordered:
+                columns.append(f"row_number() OVER () - 1 AS {POSITION}")
+                types[POSITION] = "BIGINT"
             with relation.project(", ".join(columns)).to_arrow_reader(BATCH_ROWS) as reader:
-                return self._copy(Table(self.session.register(reader), types | {POSITION: "BIGINT"}))
+                return self._copy(Table(self.session.register(reader), types), is_ordered=is_ordered)
 
-    def _frame(self, data: Data) -> Table:
+    def _frame(self, data: Data, is_ordered: bool = True) -> Table:
         data, names = as_arrow(data, self.wanted, self.everything)
         name = self.session.register(data)
-        types = self.session.types(name)
-        lowered = {column.lower() for column in types}
-        # Columns left behind stay listed, as suggestions.
-        left = {column: "NULL" for column in names if column.lower() not in lowered and not self.everything}
-        table = Table(name, left | types)
-        return self._copy(table) if isinstance(data, pa.RecordBatchReader) else table
+        table = _listing(Table(name, self.session.types(name)), () if self.everything else names)
+        return self._copy(table, is_ordered=is_ordered) if isinstance(data, pa.RecordBatchReader) else table

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from apportion.errors import require
 from apportion.source.files import expand
+from apportion.source.kinds.choosing import local_paths
 
 _HEAD_BYTES = 65_536
 Recognise = Callable[[Path], bool]
@@ -70,8 +71,7 @@ def would_be_read(path: Path, sources: Iterable[object]) -> bool:
     for source in sources:
         if isinstance(source, list | tuple) and would_be_read(path, source):
             return True
-        if isinstance(source, str | os.PathLike):
-            pattern = Path(source).expanduser()
+        for pattern in local_paths(source) if isinstance(source, str | os.PathLike) else ():
             if _matches(path.resolve().parts, pattern.resolve().parts):
                 return True
             # A glob or a folder may lead to it through a link, or in another letter case.

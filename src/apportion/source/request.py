@@ -11,8 +11,10 @@ from apportion.database.session import Session
 from apportion.database.templates import render
 from apportion.errors import QueryError, require
 from apportion.source.columns import Column, Source
-from apportion.source.opening import Data, Opener, is_table_name, quote_table_name, refuse_folder_alike
-from apportion.source.table import Table, narrow
+from apportion.source.naming import concealed
+from apportion.source.opening import Data, Opener, is_table_name, refuse_folder_alike
+from apportion.source.stretch import Stretch
+from apportion.source.table import Table, date_parts, narrow, quote_table_name, with_date_parts
 from apportion.source.targets import join_targets
 from apportion.source.timestamps import at_or_after, read_timestamps
 
@@ -33,13 +35,17 @@ class Request:
     """A reference of its own may number its rows as the data does, so `targets` only fills its gaps."""
     is_reference: bool = False
 
+    def __post_init__(self) -> None:
+        for key in ("data", "targets"):
+            object.__setattr__(self, key, concealed(getattr(self, key)))
+
 
 def _source(opener: Opener, data: Data, before: Mapping[str, str]) -> Source:
     session, options = opener.session, opener.options
     if opener.portable and session.user_connection is None and is_table_name(data):
         refuse_folder_alike(data)
         require(before, "To export SQL for a table's name, fit the calculator first or give it a connection.")
-        types = {name: before.get(name, "VARCHAR") for name in opener.wanted}
+        types = {name: before.get(name, "VARCHAR") for name in opener.wanted if name in before or not date_parts(name)}
         # A warehouse may hold whole numbers as floats, and the SQL for floats serves both.
         types |= {name: "DOUBLE" for name, kind in types.items() if kind.endswith(("INT", "INTEGER"))}
         return Source(session, Table(quote_table_name(data), types), options, before, readable=False, portable=True)
@@ -51,7 +57,10 @@ def _source(opener: Opener, data: Data, before: Mapping[str, str]) -> Source:
 def open_request(
     opener: Opener, request: Request, time: str | None, labels: Sequence[str], reference_types: Mapping[str, str]
 ) -> Source:
-    source = _source(opener, request.data, reference_types)
+    options = opener.options
+    stretch = Stretch(time, request.since, request.before, options.timezone, bool(options.timestamp_format))
+    order = tuple(with_date_parts(filter(None, (time, request.identifier)))) if time else ()
+    source = _source(dataclasses.replace(opener, stretch=stretch, order=order), request.data, reference_types)
     if (request.since or request.before) and time:
         times, ends = read_timestamps(source, time), (("", request.since), ("NOT ", request.before))
         where = " AND ".join(f"{no}({at_or_after(source, time, times, end)})" for no, end in ends if end)

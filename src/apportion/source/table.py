@@ -1,7 +1,10 @@
 """What every kind of input is turned into, before its columns are given meaning."""
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+
+from apportion.database.templates import identifier
 
 POSITION = "apportion_position"
 _FEW_FILES = 50  # Beyond this, opening every file again costs more than their statistics save.
@@ -25,6 +28,19 @@ class Table:
         return 0 < self.parquet_files <= _FEW_FILES
 
 
+def quote_table_name(name: str) -> str:
+    return ".".join(identifier(part.strip('"')) for part in name.split("."))
+
+
+def date_parts(name: str) -> list[str]:
+    """The columns that a time such as "year/month/day" is made of. The day may be left out, or an hour may follow."""
+    return name.split("/") if re.fullmatch(r"(\w*year|y|yr|yyyy)(/\w+){1,3}", name, re.IGNORECASE) else []
+
+
+def with_date_parts(names: Iterable[str]) -> list[str]:
+    return [one for name in names for one in (name, *date_parts(name))]
+
+
 def fold(name: str) -> str:
     return " ".join(name.replace("_", " ").split()).casefold()
 
@@ -44,5 +60,5 @@ def narrow(columns: Collection[str], wanted: Iterable[str] | None) -> list[str]:
     """The columns worth copying. If one is absent there will be an error, and the rest are its suggestions."""
     if wanted is None:
         return list(columns)
-    found = {find_column(name, columns) for name in wanted}
+    found = {find_column(name, columns) for name in with_date_parts(wanted)}
     return [column for column in columns if column in found] or list(columns)[:1]

@@ -1,0 +1,1 @@
+"""The sources that DuckDB cannot read by itself, one module a kind."""
