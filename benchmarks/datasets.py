@@ -1,5 +1,7 @@
 """Seeded benchmark data, written once into a folder and reused."""
 
+import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -64,12 +66,28 @@ def _part(rng, ids, kind):
     return _predictions(rng, ids, kind)
 
 
+def _delta(path, source, by_channel):
+    from deltalake import write_deltalake
+
+    draft, file = path.with_name("draft-" + path.name), pq.ParquetFile(source)
+    rows = pa.RecordBatchReader.from_batches(file.schema_arrow, file.iter_batches())
+    write_deltalake(draft, rows, partition_by=["channel"] if by_channel else None)
+    return str(draft.rename(path))
+
+
 def make(folder, kind, rows, days, reference=False):
-    """The path of a data set. `kind` is plain, a variant, classes<n>, columns<n>, outputs or files."""
+    """The path of a data set. `kind` is plain, a variant, classes<n>, columns<n>, outputs, files or delta."""
+    if kind.endswith(" parts"):  # The files of a Delta table without its log.
+        table = Path(make(folder, kind.removesuffix(" parts"), rows, days, reference))
+        if not (parts := table.with_name(f"{table.name}-parts")).exists():
+            shutil.copytree(table, parts, ignore=shutil.ignore_patterns("_delta_log"), copy_function=os.link)
+        return str(parts)
     name = f"{kind}-{rows}-{days}-{'reference' if reference else 'analysis'}"
-    path = Path(folder) / (name + {"csv": ".csv", "files": ""}.get(kind, ".parquet"))
+    path = Path(folder) / (name + {"csv": ".csv", "files": "", "delta": ""}.get(kind.split("-")[0], ".parquet"))
     if path.exists():
         return str(path)
+    if kind.startswith("delta"):
+        return _delta(path, make(folder, "plain", rows, days, reference), kind == "delta-partitioned")
     draft = path.with_name("draft-" + path.name)
     rng = np.random.default_rng([rows, reference])
     order = rng.permutation(rows) if kind == "shuffled" else None

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 
 from workloads import CALCULATORS, Row
 
-PEERS = {"main": "NannyML", "specialists": "Peer", "interfaces": "Python API", "scale": "A tenth", "plan": "Without"}
+PEERS = {
+    "main": "NannyML",
+    "specialists": "Peer",
+    "interfaces": "Python API",
+    "scale": "A tenth",
+    "plan": "Without",
+    "sources": "Parquet",
+}
 
 
 @dataclass(frozen=True)

@@ -309,6 +309,17 @@ def plan():
         yield Row(f"`{name}`: {title}", Job("ours", arguments), Job("ours", arguments | {"without": name}), 1 / 0.9)
 
 
+def sources():
+    """The peer here is the same job on the table's Parquet files."""
+    for title, kind, arguments in (
+        ("binary", "delta", setup("binary")),
+        ("regression", "delta", setup("regression")),
+        ("binary, by its partitions", "delta-partitioned", setup("binary", segment_by="channel")),
+    ):
+        table, files = (arguments | {"analysis": Data(one, 10 * MILLION, 100)} for one in (kind, f"{kind} parts"))
+        yield Row(f"A local Delta table, {title}", Job("ours", table), Job("ours", files), 1 / 1.3)
+
+
 def _variants(rows, days, reference_rows):
     for variant, (kind, changes, frame, concerned) in VARIANTS.items():
         if variant == "plain" and rows > MILLION:
@@ -335,6 +346,7 @@ SUITES = {
     "interfaces": interfaces,
     "scale": scale,
     "plan": plan,
+    "sources": sources,
     "small": lambda: _variants(10_000, 10, 10_000),
     "large": lambda: _variants(10 * MILLION, 100, 200_000),
 }

@@ -4,6 +4,7 @@ import sys
 
 # Tests run side by side, and OpenMP's threads spin while they wait for one another.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 import pytest
 
@@ -39,7 +40,7 @@ def cli(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
 
     def run(command, code=0):
-        monkeypatch.setattr(sys, "argv", ["apportion", *command.split()])
+        monkeypatch.setattr(sys, "argv", ["apportion", *(command.split() if isinstance(command, str) else command)])
         with pytest.raises(SystemExit) as stopped:
             main()
         printed = capfd.readouterr()

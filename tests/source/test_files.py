@@ -53,7 +53,8 @@ def test_a_table_format_is_refused_by_name(name, log, tmp_path):
     (table / log).parent.mkdir()
     (table / log).write_text("{}")
     (tmp_path / "link").symlink_to(table / "data")
-    for source in (table, table.parent, table / "data", tmp_path / "link", f"{tmp_path}/lake/**/*.parquet", parts):
+    others = [table.parent, table / "data", tmp_path / "link", f"{tmp_path}/lake/**/*.parquet", parts]
+    for source in others + [table] * (name != "Delta"):
         for read in (summing().calculate, summing().to_sql):
             with pytest.raises(Refused, match=rf"loans \[1\] is a table in the {name} format.*Export its current"):
                 read(source)

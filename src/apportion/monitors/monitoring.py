@@ -131,7 +131,7 @@ class Monitoring:
         monitors, statements = self.config.chosen(name), []
         for monitor in monitors:
             try:
-                with _naming(monitor):
+                with _naming(monitor), contextlib.chdir(self.config.path.parent):  # A query's paths start there.
                     query = self.fit(monitor).calculator.to_sql(
                         monitor.data,
                         targets=monitor.targets,

@@ -51,7 +51,7 @@ class Survey:
         needs_all: bool = False,
     ) -> "Survey":
         session = Session(connection)
-        opener = Opener(session, options, wanted, everything=not wanted or needs_all)
+        opener = Opener(session, options, [*wanted, _FOLDERS], everything=not wanted or needs_all)
         return cls(Source(session, opener.open(list(paths)), options, {}))
 
     def candidates(self, role: str) -> list[str]:

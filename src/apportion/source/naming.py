@@ -98,7 +98,9 @@ class Named(str):
         """Each library has errors of its own, and any of them may quote what it was given."""
         try:
             yield
-        except Exception as error:
+        except (KeyboardInterrupt, SystemExit, GeneratorExit):
+            raise
+        except BaseException as error:  # A panic in Rust is no Exception.
             if isinstance(error, ApportionError):
                 if not self.has_secrets:
                     raise

@@ -78,7 +78,7 @@ def _address(name: Named) -> tuple[type[Reader], Address]:
     if is_query(text, name.folder):
         return Query, Address(name, text)
     place, part = split(text)
-    if not is_url(place):
+    if not is_url(place := place.removeprefix("file://")):
         place = place if place == "-" else os.path.join(name.folder, os.path.expanduser(place))
         return _local_kind(place, part) or HiddenPath, Address(name, place, part)
     if (kind := _SCHEMES.get(place.partition(":")[0])) is None:
@@ -114,5 +114,8 @@ def local_paths(source: str | os.PathLike[str]) -> list[Path]:
     """What a source may read on this machine, so that nothing is written there."""
     name = Named(os.fspath(source))
     text = VARIABLE.sub(lambda match: os.environ.get(match[1], match[0]), name)
-    places = re.findall(r"'([^'\n]{1,255})'", text) if is_query(text, name.folder) else [split(text)[0]]
+    if is_query(text, name.folder):
+        places = re.findall(r"'([^'\n]{1,240}\.\w+)'", text)
+    else:
+        places = [split(text)[0].removeprefix("file://")]
     return [name.folder / os.path.expanduser(place) for place in places if not is_url(place)]

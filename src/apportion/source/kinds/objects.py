@@ -14,6 +14,7 @@ from urllib.parse import urlencode
 import pyarrow as pa
 
 from apportion.database.session import BATCH_ROWS
+from apportion.errors import InvalidDataError
 from apportion.source import files
 from apportion.source.kinds.base import AbsentError, Staged
 from apportion.source.options import ReadOptions
@@ -102,7 +103,11 @@ class Objects(Staged):
         def fetch(path: Path) -> None:
             with self.system.open_input_file(self.objects[path].path) as remote:
                 if files.format_of(path) == "parquet" or files.is_bare(path):
-                    self._fetch_parquet(remote, path, wanted, stretch)
+                    try:
+                        self._fetch_parquet(remote, path, wanted, stretch)
+                    except pa.ArrowInvalid as error:
+                        name = self.in_own_words(path)
+                        raise InvalidDataError(f"Cannot read {name}: {error} Write the file again.") from None
                 else:
                     with path.open("wb") as local:
                         shutil.copyfileobj(remote, local, 8 * _BUFFER_BYTES)

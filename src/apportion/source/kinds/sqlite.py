@@ -39,7 +39,7 @@ class SQLite(Streamed):
         # Each value has a type of its own, so the first rows cannot tell a column's.
         context = {"rows": self.rows, "where": where}
         widest = self.execute(render("source/databases.sqlite_types", columns=columns, **context)).fetchone()
-        casts = {name: list(_TYPES)[at or 0] for name, at in zip(columns, widest, strict=True)}
+        casts = {name: "TEXT" if at is None else list(_TYPES)[at] for name, at in zip(columns, widest, strict=True)}
         self.untyped = [name for name in columns if casts[name] == "TEXT"]
         schema = pa.schema({name: _TYPES[kind] for name, kind in casts.items()})
         # Python spells a float with all its digits, and SQLite may not.
