@@ -6,7 +6,9 @@ import datetime
 import io
 import json
 import pickle
+import re
 import shutil
+import signal
 import sqlite3
 import struct
 import sys
@@ -27,6 +29,9 @@ from servers import PASSWORD, library
 import apportion
 from apportion.cli.demo import make_loans
 from apportion.errors import NotExportableError
+from apportion.monitors import nightly
+from apportion.monitors.config import read_config
+from apportion.monitors.monitoring import Monitoring
 from apportion.source.kinds.choosing import reader_of
 from apportion.source.naming import Named
 from apportion.source.request import Request
@@ -302,10 +307,12 @@ def test_s3_sends_only_the_needed_columns_and_days(kind, bucket, tmp_path):
         source, size = bucket.upload(tmp_path, "wide"), sum(one.stat().st_size for one in tmp_path.glob("*.parquet"))
     else:
         source, size = "s3://lake/wide.parquet", bucket.put("wide.parquet", arrow(frame), row_group_size=20_000)
-    for since, share in ((None, 0.3), (DAY[5], 0.05)):
+    # Two columns of twenty, and each file's footer, for which Delta's library fetches half a megabyte at a time.
+    for since, most in ((None, size / 3), (DAY[5], size / 6 / 2)):
         bucket.sent.clear()
         assert_same(sums(source, since), sums(frame, since))
-        assert 0 < sum(count for _, count in bucket.sent) < share * size
+        assert 0 < sum(count for _, count in bucket.sent) < most
+    assert len({key for key, _ in bucket.sent if key.endswith(".parquet")}) == 1
 
 
 def test_s3_folders_and_globs_mean_what_they_do_on_disk(bucket):
@@ -357,8 +364,8 @@ def test_postgres_is_asked_only_for_the_needed_columns_and_rows(postgres):
 
 
 def test_postgres_types_and_queries(postgres):
-    query = """SELECT 9007199254740993::numeric + n AS id, (n / 8.0)::numeric(9, 3) AS x, md5(n::text)::uuid AS "the key"
-        FROM generate_series(1, 4) AS n WHERE 'a@b#c' LIKE '%@%';"""
+    query = """SELECT 9007199254740993::numeric + n AS id, (n / 8.0)::numeric(9, 3) AS x,
+        md5(n::text)::uuid AS "the key" FROM generate_series(1, 4) AS n WHERE 'a@b#c' LIKE '%@%';"""
     source = f"{postgres.url}#{query}"
     assert total(source) == 1.25
     for key, first in (("id", 9007199254740994), ("the key", "c4ca4238-a0b9-2382-0dcc-509a6f75849b")):
@@ -594,3 +601,57 @@ def test_a_time_made_of_year_month_and_day(kind, put, tmp_path, cli, connection)
 def test_a_day_that_is_no_date():
     with pytest.raises(Refused, match="'year/month/day' has a missing or unreadable timestamp"):
         sums(pa.table({"year": [2024], "month": [2], "day": [30], "x": [1]}), timestamp_column_name="year/month/day")
+
+
+@pytest.fixture
+def on_s3(bucket, cli, tmp_path):
+    """Two monitor.toml files that share a store on S3, and a function that gives the store's runs."""
+    pq.write_table(arrow(FRAME), "a.parquet")
+    for name in ("one", "two"):
+        Path(f"{name}.toml").write_text(
+            f'data = "a.parquet"\noutput = "s3://lake/{tmp_path.name}.duckdb"\n[monitors.{name}]\nchunk_number = 3\n'
+            'calculator = "SummaryStatsSumCalculator"\ncolumn_names = ["x"]\nthreshold = { upper = -99 }'
+        )
+
+    def runs():
+        Path("fetched.duckdb").write_bytes(bucket.backend.get_object("lake", f"{tmp_path.name}.duckdb").value)
+        with duckdb.connect("fetched.duckdb", read_only=True) as store:
+            query = "SELECT monitor FROM apportion_runs WHERE chunks_stored = 3 ORDER BY ALL"
+            return [name for (name,) in store.sql(query).fetchall()]
+
+    return runs
+
+
+@pytest.mark.parametrize("earlier", [0, 1])
+def test_two_runs_at_once_both_reach_a_store_on_s3(earlier, on_s3, cli, monkeypatch):
+    assert "Nothing is stored yet" in cli("incidents one.toml", 1)
+    for _ in range(earlier):
+        cli("run one.toml")
+    deliver = nightly.deliver
+
+    def overtaken(store, delivery):
+        monkeypatch.setattr(nightly, "deliver", deliver)
+        assert not nightly.run(Monitoring(read_config(Path("two.toml")), {}, print)).errors
+        return deliver(store, delivery)
+
+    monkeypatch.setattr(nightly, "deliver", overtaken)
+    cli("run one.toml")
+    assert on_s3() == ["one"] * (earlier + 1) + ["two"]
+    incident = re.search(r"I-\w+", cli("incidents one.toml"))[0]
+    cli(f"ack one.toml {incident} --note mending")
+    assert "mending" in cli("incidents one.toml --format json")
+
+
+def test_a_store_on_s3_outlives_a_refusal_and_an_interruption(on_s3, bucket, cli, monkeypatch):
+    cli("run one.toml")
+    with monkeypatch.context() as patch:
+        patch.setattr(bucket, "refuses", lambda request: request["REQUEST_METHOD"] == "PUT")
+        assert re.search(r"Cannot reach s3://lake/.*AccessDenied.*results are safe", cli("run one.toml", 1))
+    with monkeypatch.context() as patch:
+        patch.setattr(nightly, "_judge", lambda *_: signal.default_int_handler(signal.SIGINT, None))
+        cli("run one.toml", 130)
+    assert on_s3() == ["one"]
+    cli("run one.toml")
+    assert on_s3() == ["one"] * 3
+    Path("one.toml").write_text(Path("one.toml").read_text().replace(".duckdb", ""))
+    assert "or a DuckDB file on S3" in cli("run one.toml", 1)

@@ -323,7 +323,7 @@ def incidents(
 
     config, names = _config_and_ids(words)
     monitoring = _monitoring(config, None, None, None)
-    require(monitoring.config.output.exists(), f"Nothing is stored yet. First: apportion run {config}")
+    require(monitoring.store_path().exists(), f"Nothing is stored yet. First: apportion run {config}")
     with monitoring.read_store() as store:
         found = read_incidents(store, monitoring.config)
     telling.print_incidents(found, names, only_open, _file_format(format, None), config)
@@ -340,10 +340,8 @@ def ack(
     config, names = _config_and_ids(words)
     require(names, f"Name the incident by its id. `apportion incidents {config}` lists them.")
     monitoring = _monitoring(config, None, None, None)
-    require(monitoring.config.output.exists(), f"Nothing is stored yet. First: apportion run {config}")
-    with monitoring.write_store() as store:
-        records = [acknowledge(store, name, note) for name in names]
-    for record in records:
+    require(monitoring.store_path().exists(), f"Nothing is stored yet. First: apportion run {config}")
+    for record in monitoring.change_store(lambda store: [acknowledge(store, name, note) for name in names]):
         typer.echo(printable(f"Acknowledged {record['incident']}: {record['summary']}"))
 
 

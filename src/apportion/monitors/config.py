@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from apportion.arguments import as_names
 from apportion.baseline.thresholds import ConstantThreshold, StandardDeviationThreshold, Threshold
@@ -136,6 +137,8 @@ class Config:
     path: Path
     monitors: list[Monitor]
     output: Path
+    """For a remote store, only the name that its local lock and waiting results go by."""
+    remote_output: Named | None
     state: Path
     database: Path | None
     explain_by: list[str] | None
@@ -270,7 +273,9 @@ def read_config(path: Path) -> Config:
         )
     for key in ("output", "state", "database", "title", "spill_folder"):
         require(isinstance(table.get(key, ""), str), f"{key} in {path.name} must be text in quotes.")
-        require(key == "title" or not is_url(table.get(key, "")), f"{key} in {path.name} must be a local path.")
+        require(
+            key in ("title", "output") or not is_url(table.get(key, "")), f"{key} in {path.name} must be a local path."
+        )
     declared = table.get("monitors")
     require(
         isinstance(declared, Mapping) and declared,
@@ -292,6 +297,13 @@ def read_config(path: Path) -> Config:
         for key in ("output", "state", "database", "spill_folder")
         if key in table
     }
+    paths.setdefault("state", folder / f"{path.stem}-state")
+    if remote := Named(table["output"]) if is_url(table.get("output", "")) else None:
+        require(
+            re.fullmatch(r"s3://[^@]+\.duckdb", remote),
+            f"output in {path.name} must be a local path, or a DuckDB file on S3: s3://bucket/results.duckdb.",
+        )
+        paths["output"] = paths["state"] / quote(remote.removeprefix("s3://"), safe="")
     wait, shown = table.get("wait", 60), table.get("show_columns")
     require(type(wait) in (int, float) and wait >= 0, f"wait in {path.name} must be a number of seconds.")
     require_rate(false_alarms := table.get("false_alarms", FALSE_ALARMS))
@@ -308,7 +320,8 @@ def read_config(path: Path) -> Config:
         path,
         monitors,
         output=paths.get("output", folder / f"{path.stem}-results.duckdb"),
-        state=paths.get("state", folder / f"{path.stem}-state"),
+        remote_output=remote,
+        state=paths["state"],
         database=paths.get("database"),
         explain_by=as_names(table.get("explain_by"), "explain_by") or None,
         show_columns=shown if isinstance(shown, bool) else as_names(shown, "show_columns"),

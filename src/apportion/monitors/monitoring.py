@@ -2,9 +2,10 @@
 
 import contextlib
 import datetime
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from apportion.calculators.base import Calculator
 from apportion.database.progress import progress
@@ -24,6 +25,7 @@ from apportion.monitors.labels import targets_of
 from apportion.monitors.ledger import read_incidents
 from apportion.monitors.store import forms
 from apportion.monitors.store.locks import GLANCE, LockedError, Patience, attach
+from apportion.monitors.store.remote import OvertakenError, RemoteStore
 from apportion.monitors.store.tables import Store
 from apportion.report.writing import write_report
 from apportion.results.result import Result
@@ -31,6 +33,7 @@ from apportion.source.opening import find_table
 from apportion.source.request import Request
 
 WAREHOUSE = "warehouse"
+Outcome = TypeVar("Outcome")
 
 
 class Monitoring:
@@ -41,6 +44,7 @@ class Monitoring:
             resources["spill_folder"] = Path(resources["spill_folder"]).absolute()
         self.connection = connect(**resources)
         self.fit = Fitter(self.connection, config.state).fit
+        self._remote = RemoteStore(config.remote_output) if config.remote_output else None
         self._digests: dict[str, str] = {}
         if config.database:
             require(config.database.exists(), f"The database {config.database} does not exist.")
@@ -58,15 +62,31 @@ class Monitoring:
     def _shares_file(self) -> bool:
         return bool(self.config.database and self.config.database.resolve() == self.config.output.resolve())
 
+    def store_path(self) -> Path:
+        """Where the store can be read now, if there is one."""
+        return self._remote.fetch() if self._remote else self.config.output
+
     @contextlib.contextmanager
     def read_store(self, patience: Patience | None = None) -> Iterator[Store]:
         shared = WAREHOUSE if self._shares_file else None
-        with forms.reading(self.connection, self.config.output, patience or self.patience, shared) as form:
+        with forms.reading(self.connection, self.store_path(), patience or self.patience, shared) as form:
             yield Store(form)
 
+    def change_store(self, change: Callable[[Store], Outcome]) -> Outcome:
+        """All of the change is kept, or none. It is made again if another run wrote to a remote store meanwhile."""
+        deadline = time.monotonic() + self.patience.seconds
+        while True:
+            place = self._remote.changing() if self._remote else contextlib.nullcontext(self.config.output)
+            try:
+                with place as path, self._write_store(path) as store:
+                    return change(store)
+            except OvertakenError:
+                if time.monotonic() >= deadline:
+                    raise
+
     @contextlib.contextmanager
-    def write_store(self) -> Iterator[Store]:
-        connection, path, shared = self.connection, self.config.output, self._shares_file
+    def _write_store(self, path: Path) -> Iterator[Store]:
+        connection, shared = self.connection, self._shares_file
         ours: list[str] = []
         if shared:
             with using(connection):
@@ -81,7 +101,8 @@ class Monitoring:
                 store.close()
                 ours += store.ours
         except (InvalidDataError, OSError) as error:
-            raise StorageError(f"Cannot write to {path}, and the earlier results are unchanged: {error}") from error
+            name = self.config.remote_output or path
+            raise StorageError(f"Cannot write to {name}, and the earlier results are unchanged: {error}") from error
 
     def calculate(
         self, monitor: Monitor, calculator: Calculator, since: datetime.datetime | None = None, storing: bool = False

@@ -1,12 +1,14 @@
 """`apportion run`: computes every monitor with the store closed, and then writes them all in one short turn."""
 
 import contextlib
+import dataclasses
 import datetime
 import functools
 import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -177,10 +179,13 @@ def _notify(monitoring: Monitoring, night: Night, pending: bool) -> None:
         for message in waiting:
             if not errors and all(address.mark in message["delivered_to"] for address in addresses):
                 message["delivered_at"] = now()
-        with monitoring.write_store() as store:
+
+        def note_sent(store: Store) -> None:
             sent = {(message["run_id"], message["incident"]): message for message in waiting}
             messages = [sent.get((one["run_id"], one["incident"]), one) for one in store.records(MESSAGE_LOG)]
             store.replace(MESSAGE_LOG, pa.Table.from_pylist(messages, MESSAGES))
+
+        monitoring.change_store(note_sent)
 
 
 def run(
@@ -201,13 +206,20 @@ def run(
     deliveries = [_delivery(monitoring, monitor, night, vigil, **options) for monitor in monitors]
 
     waiting = config.state / f"waiting-for-{config.output.name}"
+
+    def write(store: Store) -> tuple[Night, list[Path], bool]:
+        """It works on copies, since what it notes is true only if the store keeps the change."""
+        noted = dataclasses.replace(night, errors=list(night.errors), kept=[])
+        own = [dataclasses.replace(one, run=dict(one.run)) for one in deliveries]
+        earlier, fits = parked_runs(waiting), len(store.records(FIT_LOG))
+        for delivery in (*(one for parked in earlier for one in unpark(parked)), *own):
+            noted.kept += deliver(store, delivery)
+        _judge(store, config, noted, vigil, {one.name for one in monitors}, len(store.records(FIT_LOG)) > fits)
+        return noted, earlier, bool(store.records(MESSAGE_LOG, "delivered_at IS NULL"))
+
     try:
-        with progress("Writing results"), monitoring.write_store() as store:
-            earlier, fits = parked_runs(waiting), len(store.records(FIT_LOG))
-            for delivery in (*(one for parked in earlier for one in unpark(parked)), *deliveries):
-                night.kept += deliver(store, delivery)
-            _judge(store, config, night, vigil, {one.name for one in monitors}, len(store.records(FIT_LOG)) > fits)
-            pending = bool(store.records(MESSAGE_LOG, "delivered_at IS NULL"))
+        with progress("Writing results"):
+            night, earlier, pending = monitoring.change_store(write)
     except LockedError as error:
         park(deliveries, waiting)
         night.errors.append(f"{error} This run's results are safe in {waiting}, and the next run will store them.")

@@ -13,7 +13,7 @@ from apportion.source.columns import Source
 from apportion.source.labels import Labels
 from apportion.source.opening import Opener
 from apportion.source.options import ReadOptions
-from apportion.source.table import date_parts
+from apportion.source.table import DATE_FOLDERS, date_parts
 from apportion.source.timestamps import read_timestamps
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 _MOST_NUMBERED_CLASSES, _CLOCKLIKE = 20, 0.99
 _CALENDAR = r"year|quarter|month|week|day|date|weekday|dow|(is_)?weekend|(day|week)_?of_?(week|month|year)"
-_FOLDERS = "year/month/day"
 _NAMES = {
     "y_true": r"y_?true|y|target|label|actual|truth|outcome|.*_(target|label|true|actual)",
     "y_pred": r"y_?pred|y_?hat|pred|predicted|prediction|predicted_\w+(?<!proba)|.*_(pred|prediction)",
@@ -51,7 +50,7 @@ class Survey:
         needs_all: bool = False,
     ) -> "Survey":
         session = Session(connection)
-        opener = Opener(session, options, [*wanted, _FOLDERS], everything=not wanted or needs_all)
+        opener = Opener(session, options, wanted, everything=not wanted or needs_all)
         return cls(Source(session, opener.open(list(paths)), options, {}))
 
     def candidates(self, role: str) -> list[str]:
@@ -64,8 +63,8 @@ class Survey:
         ]
         patterns = re.split(r"\|(?![^(]*\))", _NAMES[role])
         named = [name for pattern in patterns for name in names if re.fullmatch(pattern, name.lower())]
-        if role == "timestamp" and all(map(self.source.has, date_parts(_FOLDERS))):
-            named = [name for name in named if name.lower() != "day"] + [_FOLDERS]
+        if role == "timestamp" and all(map(self.source.has, date_parts(DATE_FOLDERS))):
+            named = [name for name in named if name.lower() != "day"] + [DATE_FOLDERS]
         return typed or list(dict.fromkeys(named))
 
     def numbers(self, name: str) -> dict[str, Any]:

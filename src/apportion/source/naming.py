@@ -94,7 +94,7 @@ class Named(str):
         return re.sub(longest_first, lambda match: secrets[match[0]], message) if secrets else message
 
     @contextlib.contextmanager
-    def guarded(self, remedy: str) -> Iterator[None]:
+    def guarded(self, remedy: str, verb: str = "read") -> Iterator[None]:
         """Each library has errors of its own, and any of them may quote what it was given."""
         try:
             yield
@@ -107,7 +107,7 @@ class Named(str):
                 failure = type(error)(self.scrub(str(error)))
             else:
                 cause = " ".join(self.scrub(str(error) or type(error).__name__).split()).rstrip(".")
-                failure = InvalidDataError(f"Cannot read {self}: {cause}. {remedy}")
+                failure = InvalidDataError(f"Cannot {verb} {self}: {cause}. {remedy}")
             try:
                 raise failure from None
             finally:

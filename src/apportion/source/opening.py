@@ -32,8 +32,18 @@ from apportion.source.naming import Named, is_query
 from apportion.source.options import ReadOptions
 from apportion.source.parquet import parquet_table
 from apportion.source.rehearsal import in_transaction, rehearse, telling_of_abort
+from apportion.source.stitching import folder_keys
 from apportion.source.stretch import Stretch
-from apportion.source.table import POSITION, Table, find_column, narrow, quote_table_name, with_date_parts
+from apportion.source.table import (
+    DATE_FOLDERS,
+    POSITION,
+    Table,
+    date_parts,
+    find_column,
+    narrow,
+    quote_table_name,
+    with_date_parts,
+)
 
 Data = Any
 """A path, glob, folder, URL or query, a list of paths, a relation, a table's name, or a frame."""
@@ -213,6 +223,8 @@ class Opener:
 
     def _files(self, patterns: list[files.Pattern]) -> Table:
         kind, found = files.find_files(patterns)
+        if not self.wanted and set(date_parts(DATE_FOLDERS)) <= set(folder_keys(found[0].parent)):
+            return dataclasses.replace(self, wanted=[DATE_FOLDERS])._files(patterns)  # Keys come only when asked for.
         found = self.stretch.among(found)
         paths = lasting_paths(self.session, patterns) if self.portable else files.path_list(found)
         if kind == "parquet":

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from apportion.database.templates import identifier
 
 POSITION = "apportion_position"
+DATE_FOLDERS = "year/month/day"
 _FEW_FILES = 50  # Beyond this, opening every file again costs more than their statistics save.
 
 
