@@ -11,6 +11,7 @@ import shutil
 import signal
 import sqlite3
 import struct
+import subprocess
 import sys
 import traceback
 from pathlib import Path
@@ -231,6 +232,14 @@ def test_delta_with_expired_files_or_an_unknown_feature(tmp_path):
         total(tmp_path)
 
 
+def test_delta_partitioned_by_its_time(tmp_path):
+    table = arrow(FRAME.assign(ts=FRAME["ts"].dt.date, y=FRAME["y"] > 0))
+    library("deltalake").write_deltalake(tmp_path, table, partition_by=["ts", "y"])
+    for path in tmp_path.glob("ts=2024-03-05/*/*"):
+        path.write_text("damaged")
+    assert_same(*(sums(one, DAY[2], segment_by="y") for one in (tmp_path, table)))
+
+
 def test_delta_with_mapped_columns(tmp_path):
     mapped = {"delta.columnMapping.mode": "name"}
     library("deltalake").write_deltalake(tmp_path, pa.table({"x": [1.0, 2.0]}), configuration=mapped)
@@ -333,6 +342,12 @@ def test_s3_folders_and_globs_mean_what_they_do_on_disk(bucket):
         total("s3://lake/text/*.parquet")
 
 
+@pytest.mark.parametrize("kind", ["xlsx", "sqlite", "arrow"])
+def test_s3_holds_other_formats_too(kind, bucket, put, tmp_path):
+    local = put(kind, "events", arrow(FRAME))
+    assert_same(sums(local.replace(str(tmp_path), bucket.upload(tmp_path, kind))), sums(FRAME))
+
+
 def test_s3_keeps_the_zone_of_int96(bucket, tmp_path):
     options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
     bucket.put("spark.parquet", arrow(FRAME), **options)
@@ -348,9 +363,11 @@ def test_s3_that_refuses(bucket, monkeypatch):
         total("s3://lake/private")
 
 
-def test_postgres_rows_have_no_order(postgres):
+@pytest.mark.parametrize("keeps_order", [True, False])
+def test_postgres_rows_have_no_order(keeps_order, postgres, connection):
+    connection.execute(f"SET preserve_insertion_order = {keeps_order}")
     frame = FRAME.assign(ts=FRAME["ts"].dt.date)
-    calculator = build("sum", column_names="x", timestamp_column_name="ts", chunk_size=70)
+    calculator = build("sum", column_names="x", timestamp_column_name="ts", chunk_size=70, connection=connection)
     shuffled = postgres.put("shuffled", arrow(frame.sample(frac=1, random_state=1)))
     assert_same(*(long(calculator.calculate(one, identifier_column_name="id")) for one in (shuffled, frame)))
 
@@ -416,10 +433,17 @@ def test_no_error_holds_a_secret(source, cause, postgres, monkeypatch):
         ("postgresql://h:5432/d#SELECT 'a@b'", None),
         ("iceberg://c/a.b?uri=x&s3.secret-access-key=k#1", "iceberg://c/a.b?uri=x&s3.secret-access-key=***#1"),
         ("postgresql://a:${P}@h/d#t", None),
+        ("postgresql://h:${PORT}/d.e#SELECT 'a@b'", None),
     ],
 )
 def test_what_is_shown_of_a_name(written, shown):
     assert Named(written) == (shown or written)
+
+
+@pytest.mark.parametrize("start", ["", "postgresql://h/d#"])
+def test_a_query_that_looks_like_a_secret_runs_as_written(start):
+    query = start + "SELECT 1 WHERE url LIKE '%&keyword=a%' OR url = 'ftp://a:b/c' OR mail = 'a@b'"
+    assert Named(query).reveal() == query
 
 
 @pytest.mark.parametrize("way", ["written", "password", "address", "folder"])
@@ -535,6 +559,8 @@ def test_a_query_sees_the_users_connection_and_changes_nothing(connection, tmp_p
             total(query, connection=connection)
     connection.execute(f"ATTACH '{tmp_path}/open.db' AS other; CREATE TABLE other.u AS FROM t")
     assert total(f"{tmp_path}/open.db#u", connection=connection) == 3
+    intruder = f"import duckdb; duckdb.connect('{tmp_path}/open.db')"
+    assert b"Could not set lock" in subprocess.run([sys.executable, "-c", intruder], capture_output=True).stderr
     assert connection.sql("SELECT current_database(), x FROM t").fetchall() == [("memory", 3)]
     (tmp_path / "from here").mkdir()
     (tmp_path / "from here" / "a#v1.csv").write_text("x\n4\n")

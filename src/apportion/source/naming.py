@@ -13,7 +13,8 @@ from apportion.source.files import matches
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 HIDDEN = "***"
-_LOGIN = re.compile(r"(://[^:/#\s]*:)(?!\d+(?:/[\w${}-]*)?[#?])([^#\s]+(?=@)|[^@]+(?=@\S))")
+_PORT = r"(?:\d+|\$\{\w+\})(?:/[^@#?\s]*)?[#?]"  # A query that follows it may hold an @.
+_LOGIN = re.compile(rf"(://[^:/#\[\s]*:)(?!{_PORT})([^#\s]+(?=@)|[^@]+(?=@\S))")
 _PARAMETER = re.compile(r"([?&][\w.-]*(?:password|secret|token|credential|key|sig)[\w.-]*=)([^&#\s']+)", re.IGNORECASE)
 
 
@@ -79,7 +80,13 @@ class Named(str):
         def encoded(match: re.Match[str]) -> str:
             return match[1] + quote(fill(unquote(match[2]), self), safe="")
 
-        return fill(_PARAMETER.sub(encoded, _LOGIN.sub(encoded, self._written)), self)
+        if not is_url(text := self._written):
+            return fill(text, self)
+        # Only the URL itself is encoded. A query after it stays as it was written.
+        if login := _LOGIN.match(text, text.index("://")):
+            text = text[: login.start()] + encoded(login) + text[login.end() :]
+        place, mark, part = text.partition("#")
+        return fill(_PARAMETER.sub(encoded, place) + mark + part, self)
 
     def scrub(self, message: str) -> str:
         values = {os.environ.get(match[1], ""): match[0] for match in VARIABLE.finditer(self._written)}

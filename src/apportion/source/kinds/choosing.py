@@ -1,6 +1,7 @@
 """Tells which kind of source a string names, and opens it."""
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -45,15 +46,26 @@ def split(text: str) -> tuple[str, str]:
     return (found[1], found[2]) if found and not os.path.exists(text) else (text, "")
 
 
+@functools.cache
+def _held_open(path: str, inode: int) -> int:
+    return os.open(path, os.O_RDONLY)
+
+
+def _head(path: str) -> bytes:
+    if os.name == "posix":  # Closing a file there drops every lock that the process has on it, a user's database's too.
+        return os.pread(_held_open(os.path.abspath(path), os.stat(path).st_ino), 12, 0)
+    with open(path, "rb") as file:
+        return file.read(12)
+
+
 def _local_kind(place: str, part: str) -> type[Reader] | None:
     if place == "-":
         return StandardInput
     if os.path.isdir(path := os.path.expanduser(place)):
         return Delta if part or os.path.isdir(os.path.join(path, "_delta_log")) else None
     kind = next((kind for ending, kind in _ENDINGS.items() if place.lower().endswith(ending)), None)
-    if kind is SQLite and os.path.isfile(path):
-        with open(path, "rb") as file:
-            return DatabaseFile if file.read(12)[8:] == b"DUCK" else SQLite
+    if place.lower().endswith(".db") and os.path.isfile(path):
+        return DatabaseFile if _head(path)[8:] == b"DUCK" else SQLite
     return kind or (Delta if part else None)
 
 

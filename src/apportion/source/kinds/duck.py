@@ -33,7 +33,7 @@ class Query(Related):
 
 
 class DatabaseFile(Related):
-    remedy = "Check the file, and close any program that is writing to it."
+    remedy = "Check the file. If it is open for writing, close it, or pass the connection that has it open."
 
     def connect(self) -> None:
         self.path, self.is_ordered = self.address.only_file(), not is_query(self.address.part)
