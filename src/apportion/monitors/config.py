@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from apportion.arguments import as_names
 from apportion.baseline.thresholds import ConstantThreshold, StandardDeviationThreshold, Threshold
@@ -20,6 +21,8 @@ from apportion.errors import ApportionError, InvalidArgumentsError, choose, requ
 from apportion.incidents.incidents import FALSE_ALARMS, require_rate
 from apportion.incidents.muting import Mute, moment, mutes_of
 from apportion.metrics.custom import Metric
+from apportion.source.kinds.choosing import only_source, split
+from apportion.source.naming import Named, is_query, is_url
 from apportion.source.opening import is_table_name
 
 _FILE_KEYS = (
@@ -134,6 +137,8 @@ class Config:
     path: Path
     monitors: list[Monitor]
     output: Path
+    """For a remote store, only the name that its local lock and waiting results go by."""
+    remote_output: Named | None
     state: Path
     database: Path | None
     explain_by: list[str] | None
@@ -162,11 +167,16 @@ class Config:
 def _located(source: Any, folder: Path, has_database: bool) -> Any:
     """Paths are relative to the file, so that it works from a scheduler too."""
     if isinstance(source, list):
-        return [_located(one, folder, False) for one in source]
+        return only_source([_located(one, folder, False) for one in source])
     require(isinstance(source, str), f"{source!r} is not a path or a table's name.")
-    if "://" in source or (has_database and is_table_name(source) and not (folder / source).exists()):
+    if source.startswith("spark://"):
         return source
-    return str(folder / Path(source).expanduser())
+    named, (place, part) = Named(source, folder), split(source)
+    if named.has_secrets or is_url(source) or is_query(source, folder) or place == "-":
+        return named
+    if has_database and is_table_name(source) and not (folder / source).exists():
+        return source
+    return str(folder / Path(place).expanduser()) + f"#{part}" * bool(part)
 
 
 def _dates(table: Mapping[str, Any]) -> tuple[datetime.datetime | None, datetime.datetime]:
@@ -263,6 +273,9 @@ def read_config(path: Path) -> Config:
         )
     for key in ("output", "state", "database", "title", "spill_folder"):
         require(isinstance(table.get(key, ""), str), f"{key} in {path.name} must be text in quotes.")
+        require(
+            key in ("title", "output") or not is_url(table.get(key, "")), f"{key} in {path.name} must be a local path."
+        )
     declared = table.get("monitors")
     require(
         isinstance(declared, Mapping) and declared,
@@ -284,6 +297,13 @@ def read_config(path: Path) -> Config:
         for key in ("output", "state", "database", "spill_folder")
         if key in table
     }
+    paths.setdefault("state", folder / f"{path.stem}-state")
+    if remote := Named(table["output"]) if is_url(table.get("output", "")) else None:
+        require(
+            re.fullmatch(r"s3://[^@]+\.duckdb", remote),
+            f"output in {path.name} must be a local path, or a DuckDB file on S3: s3://bucket/results.duckdb.",
+        )
+        paths["output"] = paths["state"] / quote(remote.removeprefix("s3://"), safe="")
     wait, shown = table.get("wait", 60), table.get("show_columns")
     require(type(wait) in (int, float) and wait >= 0, f"wait in {path.name} must be a number of seconds.")
     require_rate(false_alarms := table.get("false_alarms", FALSE_ALARMS))
@@ -300,7 +320,8 @@ def read_config(path: Path) -> Config:
         path,
         monitors,
         output=paths.get("output", folder / f"{path.stem}-results.duckdb"),
-        state=paths.get("state", folder / f"{path.stem}-state"),
+        remote_output=remote,
+        state=paths["state"],
         database=paths.get("database"),
         explain_by=as_names(table.get("explain_by"), "explain_by") or None,
         show_columns=shown if isinstance(shown, bool) else as_names(shown, "show_columns"),
