@@ -30,9 +30,9 @@ generated: $(VENV)/.package
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python benchmarks/run.py $(SUITES)
 
-# The oldest DuckDB that must read the results store.
-$(VENV)/duckdb-1.4: | $(BIN)/python
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ 'duckdb==1.4.*'
+# Older releases of DuckDB must read the results store, and run the macros and exported SQL.
+$(VENV)/duckdb-%: | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ 'duckdb==$*.*'
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

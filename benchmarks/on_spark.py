@@ -46,7 +46,7 @@ def main(folder=FOLDER, rows=10_000_000):
     os.environ["no_proxy"] = "127.0.0.1,localhost"
     builder = pyspark.sql.SparkSession.builder.master("local-cluster[2,1,1024]")
     spark = builder.config(map={"spark.sql.shuffle.partitions": 8, "spark.ui.showConsoleProgress": False}).getOrCreate()
-    spark.sparkContext.setLogLevel("ERROR")
+    spark.sparkContext.setLogLevel("OFF")
     (frame := spark.read.parquet(path)).createOrReplaceTempView("scored")
     options = {
         "y_true": "y",
@@ -74,9 +74,8 @@ def main(folder=FOLDER, rows=10_000_000):
             job()
             seconds.append(time.perf_counter() - started)
         time.sleep(1)  # Spark's counters arrive after the job has ended.
-        print(
-            f"| {name} | {statistics.median(seconds):.1f} | {(shuffled_bytes(spark.sparkContext) - before) / 3 / rows:.1f} |"
-        )
+        shuffled = (shuffled_bytes(spark.sparkContext) - before) / len(seconds) / rows
+        print(f"| {name} | {statistics.median(seconds):.1f} | {shuffled:.1f} |")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """Everything that apportion raises on purpose."""
 
 import difflib
+import importlib
 import re
 from collections.abc import Collection, Iterable
 from itertools import islice
+from typing import Any
 
 
 class ApportionError(Exception):
@@ -73,3 +75,13 @@ def choose(kind: str, value: object, known: Collection[object]) -> None:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InvalidArgumentsError(message)
+
+
+def library(module: str, extra: str) -> Any:
+    """A module that only an extra installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InvalidArgumentsError(
+            f"This needs {module.split('.')[0]}. Install it: pip install 'apportion[{extra}]'"
+        ) from None

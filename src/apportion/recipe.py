@@ -90,17 +90,16 @@ class Recipe:
         require(
             key := request.identifier or "", "targets= is joined by an identifier. Name it with identifier_column_name."
         )
-        if spark.is_spark(request.targets):
-            targets = spark.frame_of(request.targets)
-        else:
-            session = Session(self.connection)
-            table = Opener(session, spec.reading, [key, *spec.labels]).open(request.targets)
-            source = Source(session, table, spec.reading, {})
-            columns = (
-                f"{source.natural(name, verbatim=True).sql} AS {identifier(name)}" for name in (key, *spec.labels)
-            )
-            targets = frame.sparkSession.createDataFrame(session.arrow(f"SELECT {', '.join(columns)} FROM {table.sql}"))
+        targets = self.labels_in_spark(frame, request.targets, key)
         return spark.with_targets(frame, targets, key, spec.labels, request.own_labels_first)
+
+    def labels_in_spark(self, beside: spark.Frame, targets: Data, key: str) -> spark.Frame:
+        if spark.is_spark(targets):
+            return spark.frame_of(targets)
+        session, names, options = Session(self.connection), [key, *self.spec.labels], self.spec.reading
+        source = Source(session, Opener(session, options, names).open(targets), options, {})
+        columns = ", ".join(f"{source.natural(name, verbatim=True).sql} AS {identifier(name)}" for name in names)
+        return beside.sparkSession.createDataFrame(session.arrow(f"SELECT {columns} FROM {source.table.sql}"))
 
     def _on_driver(self, request: Request, wanted: list[str] | None, span: Span) -> Request:
         """With streams in place of DataFrames. Only the rows of `span` need come."""

@@ -5,15 +5,22 @@
 
 import importlib.util
 import os
+import re
 import shutil
 import sys
+from dataclasses import replace
+from pathlib import Path
 
+import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from samples import EVERY, WEIGHTED, WITH_ROWS, assert_same, build, long, needs, sample
 
 import apportion
+from apportion.cli.demo import make_loans
+from apportion.source.request import Request
 
 REFERENCE, DATA = sample(1, 1_200, 4, gaps=True), sample(2, 1_500, 5, gaps=True)
 pytestmark = pytest.mark.filterwarnings("ignore:PySpark does not yet")
@@ -152,3 +159,36 @@ def test_faults_in_the_data_are_told_as_on_one_machine(data):
         build("avg").calculate("spark://nowhere")
     with pytest.raises(apportion.InvalidDataError, match="0 rows"):
         build("avg").calculate(data.limit(0))
+
+
+def test_a_time_made_of_year_month_and_day(data):
+    parts = data.selectExpr("year(ts) AS year", "month(ts) AS month", "day(ts) AS day", "x", "z")
+    calculator = build("avg", timestamp_column_name="year/month/day")
+    request = Request(parts, since=DATA["ts"].max().floor("D").to_pydatetime())
+    assert_same(long(calculator.run(request)), long(build("avg").run(replace(request, data=DATA))))
+
+
+def test_the_nightly_example_needs_only_other_source_lines(spark, cli):
+    example = (Path(__file__).parents[2] / "examples" / "nightly" / "monitor.toml").read_text()
+    reference, rows = (table.take(np.arange(0, len(table), 20)) for table in make_loans())
+    tables = {"reference": reference, "predictions": rows.drop_columns("repaid"), "late": rows.select(["id", "repaid"])}
+    for name, table in tables.items():
+        pq.write_table(table, f"{name}.parquet")
+        spark.read.parquet(os.path.abspath(f"{name}.parquet")).createOrReplaceTempView(name)
+    example, found = f'targets = "late.parquet"\n{example}', []
+    for name, text in (("local", example), ("remote", re.sub(r'"(\w+)\.parquet"', r'"spark://\1"', example))):
+        Path(f"{name}.toml").write_text(text.replace("nightly.duckdb", f"{name}.duckdb"))
+        said = cli(f"run {name}.toml")
+        with duckdb.connect(f"{name}.duckdb", read_only=True) as store:
+            queries = ["SELECT * EXCLUDE (run_id, fit_id, evidence) FROM apportion_results", "FROM realized_instances"]
+            found.append(
+                [
+                    re.sub(r"I-\w+|\w+\.(duckdb|toml)", "", said),
+                    *(store.sql(f"{one} ORDER BY ALL").df() for one in queries),
+                ]
+            )
+    (said, *expected), (said_on_spark, *ours) = found
+    assert said_on_spark == said
+    for pair in zip(ours, expected, strict=True):
+        assert len(pair[0])
+        assert_same(*pair)

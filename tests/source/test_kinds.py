@@ -514,6 +514,7 @@ def test_a_night_reads_only_new_objects_and_waits_for_labels(bucket, cli):
         ("pyiceberg.catalog", "iceberg://lake/a.b", "iceberg"),
         ("adbc_driver_postgresql.dbapi", "postgresql://127.0.0.1/a#b", "postgres"),
         ("fastexcel", "a.xlsx", "excel"),
+        ("pyspark.sql", "spark://events", "spark"),
     ],
 )
 def test_a_missing_extra_is_named(module, source, extra, monkeypatch, tmp_path):

@@ -115,8 +115,8 @@ class ClusterReading(Reading):
         from pyspark import StorageLevel
 
         frame, reduction = self.frames["rows"], reduction_of(job, rows, by_row)
-        work = Work.of(self.recipe, replace(job, plan=rows.plan), by_row, *_share_of_a_task(frame))
-        work = frame.sparkSession.sparkContext.broadcast(spark.pickled(work))
+        work = Work(self.recipe, replace(job, plan=rows.plan), by_row, *_share_of_a_task(frame))
+        work = frame.sparkSession.sparkContext.broadcast(work.pickled())
 
         def through(frame: spark.Frame, step: str, *arguments: Any) -> spark.Frame:
             return frame.mapInArrow(lambda batches: pickle.loads(work.value).run(step, batches, *arguments), PARCELS)

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import io
 import itertools
 import os
 import pickle
@@ -14,14 +15,14 @@ import numpy as np
 import pyarrow as pa
 
 from apportion import limits
-from apportion.database.session import Batches, Session, connect
+from apportion.database.session import Batches, Connection, Session, connect
 from apportion.engine.job import Job
 from apportion.engine.measuring import from_tables, in_pieces
 from apportion.engine.rows import Rows
 from apportion.errors import ApportionError
 from apportion.metrics.components import Component
 from apportion.recipe import Recipe
-from apportion.source.request import naming_faults
+from apportion.source.request import Request, naming_faults
 from apportion.source.spark import packed, unpacked
 from apportion.tables.instances import Instances
 
@@ -50,7 +51,7 @@ def at_most(rows: Rows, count: int) -> Rows:
 
 @dataclass(frozen=True)
 class Work:
-    """All that a task needs to know. It holds no connection and no DataFrame."""
+    """All that a task needs to know."""
 
     recipe: Recipe
     job: Job
@@ -58,18 +59,22 @@ class Work:
     memory: int
     threads: int
 
-    @classmethod
-    def of(cls, recipe: Recipe, job: Job, by_row: Sequence[Component], memory: int, threads: int) -> "Work":
-        recipe, source = copy.copy(recipe), copy.copy(job.source)
-        vars(recipe).update(connection=None, reference=None)
-        vars(source).update(session=None, _checks=[])  # A stream cannot be read again for a count of offenders.
-        return cls(
-            recipe,
-            replace(job, source=source, request=replace(job.request, data=None, targets=None)),
-            by_row,
-            memory,
-            threads,
-        )
+    def pickled(self) -> bytes:
+        """Without connections and rows, wherever they are referred to. A user's own functions and classes travel."""
+        from pyspark.cloudpickle import CloudPickler
+
+        class Pickler(CloudPickler):
+            def reducer_override(self, value: object) -> Any:
+                if isinstance(value, Connection | Session):
+                    return type(None), ()
+                if isinstance(value, Request):
+                    return replace(value, data=None, targets=None).__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+                return super().reducer_override(value)
+
+        source = copy.copy(self.job.source)
+        vars(source).update(_checks=[])  # A stream cannot be read again for a count of offenders.
+        Pickler(file := io.BytesIO()).dump(replace(self, job=replace(self.job, source=source)))
+        return file.getvalue()
 
     @contextlib.contextmanager
     def _opened(self, batches: Batches, are_parcels: bool) -> Iterator[tuple[Job, Rows] | None]:

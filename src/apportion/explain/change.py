@@ -21,6 +21,7 @@ from apportion.recipe import Reading
 from apportion.source.identifying import identifying_columns
 from apportion.source.opening import Data
 from apportion.source.request import Request
+from apportion.source.table import with_date_parts
 from apportion.tables.outcome import Chunks, Outcome
 
 _MOST_PAIRED = 30
@@ -92,7 +93,7 @@ def _describe(
 def _default_columns(result: Outcome, readings: Sequence[Reading]) -> list[str]:
     """Every column of both periods but the time, the weight, what the metric is made of, identifiers and free text."""
     calculator = result.calculator
-    spent = {calculator.spec.time, calculator.spec.weight, result.request.identifier}
+    spent = {*with_date_parts([calculator.spec.time or ""]), calculator.spec.weight, result.request.identifier}
     if not hasattr(calculator, "treat_as_categorical"):
         spent |= set(calculator.spec.inputs)
     spent |= set(calculator.spec.labels)

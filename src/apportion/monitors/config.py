@@ -169,8 +169,6 @@ def _located(source: Any, folder: Path, has_database: bool) -> Any:
     if isinstance(source, list):
         return only_source([_located(one, folder, False) for one in source])
     require(isinstance(source, str), f"{source!r} is not a path or a table's name.")
-    if source.startswith("spark://"):
-        return source
     named, (place, part) = Named(source, folder), split(source)
     if named.has_secrets or is_url(source) or is_query(source, folder) or place == "-":
         return named

@@ -8,6 +8,7 @@ import pyarrow as pa
 from apportion.database.session import Session
 from apportion.monitors.config import Monitor
 from apportion.recipe import Recipe
+from apportion.source import spark
 from apportion.source.columns import Source
 from apportion.source.files import find_files
 from apportion.source.kinds.choosing import is_there, needs_reader
@@ -59,6 +60,13 @@ def unmatched_labels(monitor: Monitor, calculator: Recipe, since: datetime.datet
     for labels in options:
         counts = [0, 0]
         for data, start in places:
+            if spark.is_spark(data):  # Its identifiers may be too many for the driver.
+                frame = spark.frame_of(data)
+                late = calculator.labels_in_spark(frame, labels, key)
+                if spark.any_match(frame, late, key):
+                    return 0
+                counts[0] = late.count()
+                continue
             source = open_source(calculator, data, [key], start)
             if source.has(key):
                 options_read = calculator.spec.reading

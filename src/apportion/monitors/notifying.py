@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from apportion.errors import InvalidArgumentsError, printable, require
+from apportion.errors import InvalidArgumentsError, library, printable, require
 from apportion.source.naming import fill
 
 _TEXT, _TIME = pa.string(), pa.timestamp("us")
@@ -30,12 +30,8 @@ def message_of(title: str, change: str, record: dict[str, Any]) -> Message:
 
 
 def _apprise() -> Any:
-    try:
-        import apprise
-    except ImportError:
-        raise InvalidArgumentsError("notify needs Apprise. Install it: pip install 'apportion[notify]'") from None
     logging.getLogger("apprise").disabled = True  # Its messages may quote an address.
-    return apprise
+    return library("apprise", "notify")
 
 
 class Address:

@@ -10,8 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from apportion.errors import InvalidArgumentsError, InvalidDataError, require, unknown
-from apportion.source.table import find_column, narrow
+from apportion.errors import InvalidDataError, library, require, unknown
+from apportion.source.naming import Named
+from apportion.source.table import date_parts, find_column, narrow, with_date_parts
 
 Frame = Any
 """A DataFrame of PySpark, which is imported only once there is one."""
@@ -22,7 +23,7 @@ _BITS_A_PARTITION = 33  # Of monotonically_increasing_id.
 def is_spark(data: object) -> bool:
     if isinstance(data, str):
         return data.startswith(PREFIX)
-    return "pyspark.sql" in sys.modules and isinstance(data, sys.modules["pyspark.sql"].DataFrame)
+    return isinstance(data, getattr(sys.modules.get("pyspark.sql"), "DataFrame", ()))
 
 
 @contextlib.contextmanager
@@ -39,14 +40,18 @@ def spark_errors() -> Iterator[None]:
 
 def frame_of(data: Any) -> Frame:
     """A table's name is looked up in the active session, or in one that Spark's own configuration starts."""
-    if not isinstance(data, str):
-        require(not data.isStreaming, "A streaming DataFrame has no end. Read its table as a batch.")
-        return data
-    try:
-        from pyspark.sql import SparkSession
-    except ImportError:
-        raise InvalidArgumentsError(f"{data} needs PySpark. Install it: pip install 'apportion[spark]'") from None
-    return SparkSession.builder.getOrCreate().table(data.removeprefix(PREFIX))
+    if isinstance(data, str):
+        data = (
+            library("pyspark.sql", "spark")
+            .SparkSession.builder.getOrCreate()
+            .table(Named(data).reveal()[len(PREFIX) :])
+        )
+    require(not data.isStreaming, "A streaming DataFrame has no end. Read its table as a batch.")
+    require(
+        ".connect." not in type(data).__module__,
+        "Spark Connect cannot carry a calculation to its executors. Use a classic session, as spark-submit starts.",
+    )
+    return data
 
 
 def column_of(frame: Frame, name: str) -> Any:
@@ -56,11 +61,18 @@ def column_of(frame: Frame, name: str) -> Any:
 
 
 def narrowed(frame: Frame, wanted: Collection[str] | None) -> Frame:
-    return frame.select([column_of(frame, name) for name in narrow(frame.columns, wanted)])
+    return frame.select([column_of(frame, name) for name in narrow(frame.columns, wanted and with_date_parts(wanted))])
 
 
 def time_of(frame: Frame, name: str) -> tuple[Any, str]:
     """The column and its type. Spark can compare and sort only times that are stored as such."""
+    from pyspark.sql import functions
+
+    if (parts := date_parts(name)) and not find_column(name, frame.columns):
+        given = [column_of(frame, part).try_cast("int") for part in parts]
+        return functions.try_make_timestamp_ntz(
+            *given, *map(functions.lit, (1, 0, 0, 0)[len(parts) - 2 :])
+        ), "timestamp_ntz"
     column = column_of(frame, name)
     kind = frame.select(column).dtypes[0][1]
     if kind not in ("timestamp", "timestamp_ntz", "date"):
@@ -106,6 +118,17 @@ def require_unique(frame: Frame, name: str, what: str) -> None:
         raise InvalidDataError(f"The identifier {name!r} {fault}. Mend that, or name a column that is unique.")
 
 
+def fingerprint(frame: Frame) -> tuple[Any, ...]:
+    """Of the rows, in any order. Spark's hash skips a missing value, so the rows are hashed as JSON."""
+    return tuple(frame.selectExpr("count(*)", "sum(CAST(xxhash64(to_json(struct(*))) AS DECIMAL(38)))").first())
+
+
+def any_match(frame: Frame, targets: Frame, key: str) -> bool:
+    return bool(find_column(key, frame.columns)) and not (
+        frame.join(targets, column_of(frame, key) == column_of(targets, key), "left_semi").isEmpty()
+    )
+
+
 def with_targets(frame: Frame, targets: Frame, key: str, labels: Sequence[str], own_first: bool) -> Frame:
     """With a late label in place of the row's own or, if `own_first`, of none."""
     from pyspark.sql import functions
@@ -128,13 +151,6 @@ def packed(table: pa.Table | pa.RecordBatch) -> bytes:
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write(table)
     return sink.getvalue().to_pybytes()
-
-
-def pickled(value: object) -> bytes:
-    """Spark broadcasts with plain pickle, which cannot carry a user's own function or class."""
-    from pyspark import cloudpickle
-
-    return cloudpickle.dumps(value)
 
 
 def unpacked(value: bytes) -> pa.Table:

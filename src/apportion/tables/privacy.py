@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from apportion.arguments import Names, as_names
+from apportion.source.table import with_date_parts
 from apportion.tables.outcome import Outcome
 
 
@@ -22,6 +23,6 @@ def slicing_columns(result: Outcome, results: Collection[Outcome]) -> list[str]:
         name for one in alike for name in (*one.spec.segments, *getattr(one, "columns", getattr(one, "features", ())))
     ]
     calculator = result.calculator
-    spent = {*calculator.spec.labels, calculator.spec.time, result.request.identifier}
+    spent = {*calculator.spec.labels, *with_date_parts([calculator.spec.time or ""]), result.request.identifier}
     spent |= set() if hasattr(calculator, "treat_as_categorical") else set(calculator.spec.inputs)
     return [name for name in dict.fromkeys(named) if name not in spent]

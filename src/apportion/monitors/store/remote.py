@@ -8,9 +8,8 @@ import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
-from apportion.errors import InvalidDataError, StorageError, require
+from apportion.errors import InvalidDataError, StorageError, library, require
 from apportion.monitors.store.locks import LockedError
-from apportion.source.kinds.base import library
 from apportion.source.kinds.objects import s3_endpoint
 from apportion.source.naming import Named
 

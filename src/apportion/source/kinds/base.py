@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib
 import tempfile
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from apportion.database.session import Relation, Session
-from apportion.errors import InvalidArgumentsError, InvalidDataError, require
+from apportion.errors import InvalidDataError, require
 from apportion.source.files import expand
 from apportion.source.naming import Named, is_query
 from apportion.source.options import ReadOptions
@@ -43,15 +42,6 @@ class Address:
     def rows_sql(self, table: str) -> str:
         """What can follow FROM: the part if it is a query, or else its quoted `table`."""
         return f"(\n{self.part.strip().rstrip(';')}\n) AS apportion_rows" if is_query(self.part) else table
-
-
-def library(module: str, extra: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise InvalidArgumentsError(
-            f"This source needs {module.split('.')[0]}. Install it: pip install 'apportion[{extra}]'"
-        ) from None
 
 
 class Reader:

@@ -19,6 +19,7 @@ from apportion.source.kinds.iceberg import Iceberg
 from apportion.source.kinds.ipc import Ipc
 from apportion.source.kinds.local import HiddenPath, StandardInput
 from apportion.source.kinds.postgres import Postgres
+from apportion.source.kinds.spark_table import SparkTable
 from apportion.source.kinds.sqlite import SQLite
 from apportion.source.naming import VARIABLE, Named, is_query, is_url
 
@@ -26,6 +27,7 @@ _SCHEMES: dict[str, type[Reader]] = {
     "postgresql": Postgres,
     "postgres": Postgres,
     "iceberg": Iceberg,
+    "spark": SparkTable,
     **dict.fromkeys(objects.SCHEMES, objects.Objects),
 }
 _ENDINGS: dict[str, type[Reader]] = {

@@ -6,8 +6,8 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from apportion.errors import InvalidDataError, listing, require
-from apportion.source.kinds.base import Parts, Streamed, library
+from apportion.errors import InvalidDataError, library, listing, require
+from apportion.source.kinds.base import Parts, Streamed
 from apportion.source.kinds.objects import s3_endpoint
 from apportion.source.naming import is_url
 from apportion.source.stretch import Stretch

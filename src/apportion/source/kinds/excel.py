@@ -7,8 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from apportion.errors import choose, listing, require
-from apportion.source.kinds.base import Staged, library
+from apportion.errors import choose, library, listing, require
+from apportion.source.kinds.base import Staged
 from apportion.source.options import ReadOptions
 from apportion.source.stretch import Stretch
 from apportion.source.table import find_column

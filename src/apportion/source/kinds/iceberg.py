@@ -5,8 +5,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pyarrow as pa
 
-from apportion.errors import InvalidDataError, require
-from apportion.source.kinds.base import Streamed, as_reader, library
+from apportion.errors import InvalidDataError, library, require
+from apportion.source.kinds.base import Streamed, as_reader
 from apportion.source.naming import is_url
 from apportion.source.stretch import Stretch
 

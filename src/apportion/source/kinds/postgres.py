@@ -3,8 +3,8 @@
 import pyarrow as pa
 
 from apportion.database.templates import render
-from apportion.errors import require
-from apportion.source.kinds.base import Streamed, library
+from apportion.errors import library, require
+from apportion.source.kinds.base import Streamed
 from apportion.source.stretch import Stretch
 from apportion.source.table import quote_table_name
 
