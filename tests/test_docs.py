@@ -22,6 +22,7 @@ from apportion.macros import MACROS_FILE
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SPARK_PAGE = ROOT / "docs" / "spark.md"  # The tests that have a cluster run its example.
 BLOCKS = {
     page: re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE) for page in PAGES
 }
@@ -35,10 +36,7 @@ def demo(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if {"python", "sh"} & dict(BLOCKS[page]).keys()], ids=lambda page: page.name
-)
-def test_a_pages_examples_run(page, demo):
+def run_examples(page, demo):
     names = {}
     for language, code in BLOCKS[page]:
         if language == "python":
@@ -51,6 +49,15 @@ def test_a_pages_examples_run(page, demo):
         elif language == "sh":
             for line in re.findall(r"^apportion (.*)", code, re.MULTILINE):
                 assert not app(shlex.split(line, comments=True), standalone_mode=False)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if {"python", "sh"} & dict(BLOCKS[page]).keys() and page != SPARK_PAGE],
+    ids=lambda page: page.name,
+)
+def test_a_pages_examples_run(page, demo):
+    run_examples(page, demo)
 
 
 def test_links_lead_somewhere_and_every_name_and_command_is_documented():

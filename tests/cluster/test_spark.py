@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from samples import EVERY, WEIGHTED, WITH_ROWS, assert_same, build, long, needs, sample
+from test_docs import SPARK_PAGE, run_examples
 
 import apportion
 from apportion.cli.demo import make_loans
@@ -192,3 +193,14 @@ def test_the_nightly_example_needs_only_other_source_lines(spark, cli):
     for pair in zip(ours, expected, strict=True):
         assert len(pair[0])
         assert_same(*pair)
+
+
+def test_the_manuals_example(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, table in zip(("reference", "predictions"), make_loans(), strict=True):
+        pq.write_table(table.take(np.arange(0, len(table), 20)), f"{name}.parquet")
+    run_examples(SPARK_PAGE, tmp_path)
+    assert (
+        sorted(pq.read_table("contributions")["id"].to_pylist())
+        == pq.read_table("predictions.parquet")["id"].to_pylist()
+    )
