@@ -285,7 +285,6 @@ def plan():
             "contributions to accuracy, of a frame",
             setup("binary", metrics=["accuracy"]) | rows | {"frame": "polars", "columns": ["id", "ts", "y", "p"]},
         ),
-        "last_time_known": ("ranked metrics", setup("binary", **RANKED)),
         "copy_rows": ("`fit` of medians", setup("median") | {"timed": "fit"}),
         "cells": ("scores of 3 decimals", setup("binary", **rounded)),
         "one_formula": ("std of 200 columns", setup("std", "columns200", **small, column_names=wide)),

@@ -103,7 +103,7 @@ FIELDS = {
     (
         "countable",
         "parquet",
-    ): "pieces pieces_in_place order_by_identifier last_time_known cells part_type chunk_is_part",
+    ): "pieces pieces_in_place order_by_identifier cells part_type chunk_is_part",
     ("estimated ranks", "parquet"): "count_ranks integer_sums positives_only labels_complete",
     ("countable multiclass", "table"): "scores_complete",
     ("median", "table"): "in_order one_formula",

@@ -36,7 +36,7 @@ class Job:
             return "first_ts", "last_ts"
         if not self.times or self.task.purpose == REREAD:
             return ()
-        return ("last_ts",) * (not self.plan.last_time_known) if self.spec.chunking.period else ("first_ts", "last_ts")
+        return ("last_ts",) if self.spec.chunking.period else ("first_ts", "last_ts")
 
     @property
     def watches_outputs(self) -> bool:
@@ -119,7 +119,7 @@ def _stretches(job: Job, in_order: bool) -> tuple[tuple[Stretch, ...], bool]:
 
 def _look(job: Job) -> Profile:
     source, layout, times = job.source, job.layout, job.times
-    facts: Model = {"rows": source.row_count, "last_time": times and times.last}
+    facts: Model = {"rows": source.row_count}
     facts["parquet_files"] = source.table.parquet_files * source.table.has_statistics
     if source.row_count > planner.LOOK_FROM:
         facts["memory"] = source.session.memory_limit()

@@ -17,7 +17,6 @@ class Plan:
     partial_sums: bool = False
     in_order: bool = False
     order_by_identifier: bool = False
-    last_time_known: bool = False
     copy_rows: bool = False
 
     cells: str | None = None

@@ -47,8 +47,6 @@ def _reading(spec: Spec, layout: Layout, task: Task, profile: Profile) -> Choice
         yield "in_order", True, "the rows come in order, so they need no sort to be cut"
     if profile.identifiers_rise:
         yield "order_by_identifier", True, "the identifiers rise, and numbering the rows would take a single thread"
-    if profile.last_time and spec.chunking.period and task.reference_rows:
-        yield "last_time_known", True, "statistics give the last time, so times need not follow the rows"
     if task.purpose == FIT and len(layout.columns) > 40:
         yield "copy_rows", True, "the fit asks about each of many columns, and each query would plan them all"
     elif task.purpose == FIT and profile.parquet_files == 1 and MANY_ROWS < profile.rows < 2_000_000:

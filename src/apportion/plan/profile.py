@@ -1,6 +1,5 @@
 """What one look at the data found. A fact that no choice could turn on is not looked for."""
 
-import datetime
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,8 +24,6 @@ class Profile:
     """How many, if they are few and are read as they are."""
     groups: int | None = None
     """About how many combinations of a chunk and a segment there are."""
-    last_time: datetime.datetime | None = None
-    """Where statistics tell."""
     in_order: bool = False
     """A scan meets the chunks one after another, or nearly so if they are periods."""
     identifiers_rise: bool = False
