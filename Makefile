@@ -7,13 +7,15 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.demo
 	$(BIN)/python examples/flights/replay.py
 
+# Three workers keep two cores busy while one waits for a server or a lock.
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -q -rfEs -n 3 --dist worksteal
 
 # `test` runs a slice of these. They take about half an hour; SEEDS=4 is a quicker look.
 trials: $(VENV)/.dev
 	$(BIN)/python tests/trials.py $(SEEDS)
 	$(BIN)/pytest -q -n auto tests/explain tests/monitors/test_histories.py -k "planted or lost or whole" --trials 20
+	$(BIN)/pytest -q -n auto --dist loadfile tests/cluster tests/plan tests/monitors/test_store.py --trials 3
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import itertools
 import os
 import signal
 import sys
@@ -19,6 +20,19 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if metafunc.function.__name__ == "test_nothing_is_lost":
         metafunc.parametrize("seed", range(metafunc.config.getoption("trials") // 2))
+
+
+def pytest_collection_modifyitems(config, items):
+    """A `matrix` runs half of its cases, and all that have a value which it names."""
+    left_out = set()
+    for _, group in itertools.groupby(items, lambda item: item.function):
+        for place, item in enumerate(group):
+            mark = item.get_closest_marker("matrix")
+            # Leaving out neighbours in pairs lets every value of every parameter have its turn.
+            if mark and place % 4 in (1, 2) and not set(mark.args) & set(item.callspec.id.split("-")):
+                left_out |= {item} if config.getoption("trials") <= 2 else set()
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ from apportion.source.request import Request
 
 REFERENCE, DATA = sample(1, 1_200, 4, gaps=True), sample(2, 1_500, 5, gaps=True)
 pytestmark = pytest.mark.filterwarnings("ignore:PySpark does not yet")
-QUICK = ("binary", "cbpe multiclass", "outputs", "dle", "median", "drift", "rows")
+QUICK = ("binary", "dle", "median")  # The nightly example adds CBPE, row counts and drift.
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,6 @@ import apportion
 
 pytestmark = pytest.mark.filterwarnings("ignore:The segments")
 
-pytestmark = pytest.mark.filterwarnings("ignore::apportion.UndefinedMetricWarning")
-
 CASES = ["binary", "binary all", "regression", "cbpe", "unseen", "median", "std", "drift", "categorical"]
 LOCK = "lock_configuration = true"
 DIVIDING = ["integer_division = true", "ieee_floating_point_ops = false"]

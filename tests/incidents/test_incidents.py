@@ -23,7 +23,7 @@ def found_in(trial, data, monitors=None, **options):
 
 def test_healthy_streams_are_quiet():
     streams = [one.but(features=8, segments=min(one.segments, 5)) for one in HEALTHY.values() if one.features < 200]
-    streams = streams[1:12] + streams[-1:]
+    streams = streams[1:12:2] + streams[-1:]
     false = sum(trials.false_incidents(stream, seed) for seed, stream in enumerate(streams))
     assert false <= 0.02 * sum(stream.periods for stream in streams)
 

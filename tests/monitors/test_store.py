@@ -91,6 +91,7 @@ def test_tables_of_a_database_as_source_and_output(cli, tmp_path):
     assert 'FROM "scored"' in cli("sql monitor.toml --monitor model")
 
 
+@pytest.mark.matrix
 @both_forms
 @pytest.mark.parametrize(
     ("later", "reason"),

@@ -92,6 +92,7 @@ def compare(name, kind, changes, monkeypatch, tmp_path, connection):
     return chosen
 
 
+@pytest.mark.matrix("binary", "cbpe", "regression", "median", "drift")
 @pytest.mark.parametrize("kind", SETTINGS)
 @pytest.mark.parametrize("name", [name for name in CASES if name != "wide"])
 def test_the_chosen_plan_gives_the_plain_plans_answers(name, kind, monkeypatch, tmp_path, connection):
@@ -100,10 +101,7 @@ def test_the_chosen_plan_gives_the_plain_plans_answers(name, kind, monkeypatch, 
 
 # A case in which each field is chosen.
 FIELDS = {
-    (
-        "countable",
-        "parquet",
-    ): "pieces pieces_in_place order_by_identifier cells part_type chunk_is_part",
+    ("countable", "parquet"): "pieces pieces_in_place order_by_identifier cells part_type chunk_is_part",
     ("estimated ranks", "parquet"): "count_ranks integer_sums positives_only labels_complete",
     ("countable multiclass", "table"): "scores_complete",
     ("median", "table"): "in_order one_formula",
@@ -173,6 +171,7 @@ def test_pieces_lose_no_row_when_the_clocks_go_back(monkeypatch, tmp_path):
     assert_same(long(result), long(expected))
 
 
+@pytest.mark.matrix("cbpe", "drift")
 @pytest.mark.parametrize(
     ("case", "memory"),
     [*((case, AMPLE) for case in EVERY if case not in ("dle", "domain")), ("cbpe", LITTLE), ("drift", LITTLE)],

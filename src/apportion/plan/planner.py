@@ -84,17 +84,9 @@ def _ranking(spec: Spec, layout: Layout, task: Task, profile: Profile, cells: st
     if is_dense and cells in (None, LABELS) and not task.by_row:
         yield "chunk_is_part", True, "a chunk's own number serves the sort, which needs no join and shares its read"
     if layout.labels_complete:
-        yield (
-            "labels_complete",
-            True,
-            "every row has a label, so the ranking need not leave any out",
-        )
+        yield "labels_complete", True, "every row has a label, so the ranking need not leave any out"
     if profile.scores_complete:
-        yield (
-            "scores_complete",
-            True,
-            "every row has all its scores, so each class is ranked without reading the others",
-        )
+        yield "scores_complete", True, "every row has all its scores, so each class is ranked without the others"
     if spec.weight or cells in (SCORES, SCORES_ALONE):
         return
     yield "count_ranks", True, "without weights, rank() counts the rows above with no running sum"
