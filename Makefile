@@ -15,7 +15,7 @@ test: $(VENV)/.dev
 trials: $(VENV)/.dev
 	$(BIN)/python tests/trials.py $(SEEDS)
 	$(BIN)/pytest -q -n auto tests/explain tests/monitors/test_histories.py -k "planted or lost or whole" --trials 20
-	$(BIN)/pytest -q -n auto --dist loadfile tests/cluster tests/plan tests/monitors/test_store.py --trials 3
+	$(BIN)/pytest -q -n auto --dist loadfile --trials 3 -m "matrix or at_length"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

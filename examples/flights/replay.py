@@ -27,7 +27,7 @@ def apportion(command: str, *, quietly: bool = False) -> str:
     return printed.getvalue()
 
 
-def replay(last_night: str = LAST_NIGHT) -> list[dict]:
+def replay(nights: pd.DatetimeIndex) -> list[dict]:
     """In the current folder. Returns what each night had to say, but for incidents that only went on."""
     flights, told = scored_flights(), []
     flown = flights["scheduled_at"].dt.normalize()
@@ -35,7 +35,7 @@ def replay(last_night: str = LAST_NIGHT) -> list[dict]:
     for folder in ("flights", "labels"):
         Path(folder).mkdir()
     since = flown.min()
-    for night in pd.date_range(FIRST_NIGHT, last_night):
+    for night in nights:
         name, now = f"{night:%Y-%m-%d}.parquet", f"--now {night + pd.Timedelta(days=1):%Y-%m-%d}"
         flights[flown.between(since, night)].drop(columns="late").to_parquet(f"flights/{name}", index=False)
         flights.loc[labelled.between(since, night), ["flight_id", "late"]].to_parquet(f"labels/{name}", index=False)
@@ -70,7 +70,7 @@ def main(folder: str = "flights-demo", last_night: str = LAST_NIGHT) -> None:
     print("A model of late arrivals on New York's flights of 2013, with labels that take up to 30 days. Planted in it:")
     print("".join(f"  {first} to {last}: {fault}\n" for fault, (first, last) in FAULTS.items()))
     with contextlib.chdir(place):
-        replay(last_night)
+        replay(pd.date_range(FIRST_NIGHT, last_night))
         apportion("report monitor.toml", quietly=True)
     print(f"\nOpen the report: {place / 'report.html'}")
 

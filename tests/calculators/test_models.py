@@ -284,6 +284,7 @@ def test_infinity_spoils_its_own_chunk_and_is_left_out_of_the_fit(case):
     assert np.isfinite(table.loc[~first, ["value", "sampling_error", "upper_threshold"]]).all(axis=None)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("values", [0, 1, 2])
 @pytest.mark.parametrize("tuned", [False, True])
 @pytest.mark.parametrize("case", ["dle", "domain"])

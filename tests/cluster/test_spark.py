@@ -71,6 +71,7 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize(("case", "split"), cases)
 
 
+@pytest.mark.at_length
 def test_values_and_contributions(case, split, data):
     options = {"segment_by": "group", **({"sample_weight": "w"} if case in WEIGHTED else {})} if split else {}
     calculator = build(case, **options).fit(REFERENCE)

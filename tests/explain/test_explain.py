@@ -50,6 +50,7 @@ def explained(name, seed, planted):
     return result.explain(by=[*IRRELEVANT, "shop", "age", "plan", "city"], chunk=0), analysis, bad
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", TRIALS)
 def test_a_planted_slice_ranks_first(name, connection, trials):
     found = 0
@@ -62,6 +63,7 @@ def test_a_planted_slice_ranks_first(name, connection, trials):
     assert found / trials >= 19 / 20
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", TRIALS)
 def test_with_nothing_planted_nothing_stands_out(name, trials):
     explanations = [explained(name, 100 + seed, None)[0] for seed in range(trials)]

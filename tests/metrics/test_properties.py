@@ -96,6 +96,7 @@ def test_segments_share_a_model_and_have_their_own_values(case):
     assert_close(together.loc[together["group"] == "east", "value"], alone["value"])
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("case", EVERY)
 def test_a_new_segment_has_values_and_no_thresholds(case):
     table = long(

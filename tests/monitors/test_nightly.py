@@ -81,6 +81,7 @@ def nights(tmp_path, cli):
     return Nights(tmp_path, cli)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("output", ["results.duckdb", "results"])
 def test_an_incident_opens_goes_on_is_acknowledged_worsens_and_closes(output, nights, cli):
     nights.configure("", ("results.duckdb", output))

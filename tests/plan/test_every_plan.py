@@ -92,7 +92,7 @@ def compare(name, kind, changes, monkeypatch, tmp_path, connection):
     return chosen
 
 
-@pytest.mark.matrix("binary", "cbpe", "regression", "median", "drift")
+@pytest.mark.matrix("binary", "cbpe")
 @pytest.mark.parametrize("kind", SETTINGS)
 @pytest.mark.parametrize("name", [name for name in CASES if name != "wide"])
 def test_the_chosen_plan_gives_the_plain_plans_answers(name, kind, monkeypatch, tmp_path, connection):

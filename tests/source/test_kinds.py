@@ -163,6 +163,7 @@ def test_a_row_without_a_time_is_not_skipped(kind, put):
         sums(data, DAY[6])
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("kind", KINDS)
 def test_init_drafts_a_file_that_runs(kind, put, cli, monkeypatch):
     source = put(kind, "events", arrow(FRAME.rename(columns={"s": "score"})))

@@ -77,6 +77,7 @@ def test_source_order_survives_a_database_that_does_not_keep_it(connection, tmp_
         assert result.to_instance_df()["x_contribution"].tolist() == list(range(400_000))
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("case", EVERY)
 def test_every_calculator_reads_csv_json_and_hidden_nan_alike(case, tmp_path, connection):
     pq.write_table(with_nan(DATA), tmp_path / "nan.parquet")
@@ -196,6 +197,7 @@ def test_a_partitioned_folder_supplies_its_column(tmp_path):
     assert set(long(build("rows", segment_by="group").calculate(tmp_path / "parts"))["group"]) == {"east", "west"}
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("case", EVERY)
 def test_any_column_name_stays_text(case):
     odd = [
