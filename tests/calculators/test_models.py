@@ -349,3 +349,15 @@ def test_reconstruction_leaves_out_a_column_that_the_reference_lacks(nothing):
         for names in ([*FEATURES, "size"], FEATURES)
     )
     assert_close(found["value"], without["value"])
+
+
+@pytest.mark.parametrize("case", ["cbpe", "dle", "domain"])
+def test_a_fit_does_not_depend_on_how_the_reference_lies(case):
+    reference, data = sample(1, 1_500), sample(2, 300)
+    options = {"metrics": "accuracy"} if case == "cbpe" else {}
+    if case == "cbpe":  # Calibrated scores make it a close call whether to calibrate.
+        reference["y"] = (np.random.default_rng(0).random(len(reference)) < reference["s"]).astype(int)
+    orders = [reference, *(reference.sample(frac=1, random_state=seed) for seed in range(4 if case == "cbpe" else 1))]
+    first, *others = (long(build(case, **options).fit(one).calculate(data))["value"] for one in orders)
+    for other in others:
+        np.testing.assert_allclose(other, first, rtol=1e-9)

@@ -46,8 +46,11 @@ def spark(tmp_path_factory):
     }
     session = pyspark.sql.SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate()
     session.sparkContext.setLogLevel("OFF")
+    frame = session.range(3)
     yield session
     session.stop()
+    with pytest.raises(apportion.InvalidArgumentsError, match="session has been stopped"):
+        build("avg").calculate(frame)
 
 
 def stored(spark, frame, folder):
@@ -157,8 +160,10 @@ def test_faults_in_the_data_are_told_as_on_one_machine(data):
         build("avg").calculate(data, include_instance_metrics=True, identifier_column_name="z")
     with pytest.raises(apportion.InvalidArgumentsError, match="Did you mean 'size'"):
         build("avg", column_names="sise").calculate(data)
-    with pytest.raises(apportion.InvalidDataError, match=r"Spark stopped.*nowhere"):
+    with pytest.raises(apportion.InvalidDataError, match=r"Spark says.*nowhere"):
         build("avg").calculate("spark://nowhere")
+    with pytest.raises(apportion.InvalidArgumentsError, match=r"^(?!.*apportion_)Unknown column 'qqq'"):
+        build("avg", column_names="qqq").calculate(data.select("ts", "x"))
     with pytest.raises(apportion.InvalidDataError, match="0 rows"):
         build("avg").calculate(data.limit(0))
 

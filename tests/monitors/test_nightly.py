@@ -4,8 +4,11 @@ import email
 import email.policy
 import http.server
 import json
+import re
+import shlex
 import socket
 import threading
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -332,3 +335,29 @@ def test_a_wrong_address_shows_on_a_quiet_night_and_costs_no_message(address, me
 def test_mistakes_in_the_settings(line, message, nights):
     nights.configure(line)
     assert message in nights.cli("run monitor.toml", 1)
+
+
+@pytest.mark.parametrize("values", [("app", "web"), (True, False), (None, 7)])
+def test_an_incidents_command_explains_its_own_segment(values, cli):
+    rng, rows = np.random.default_rng(0), np.arange(8_000)
+    data = pd.DataFrame({"ts": START + pd.to_timedelta(rows // 400, "D"), "x": rng.normal(size=len(rows))})
+    data = data.assign(channel=pd.array([*values] * 4_000), shop=rng.integers(3, size=len(rows)))
+    data["x"] += 5 * ((rows >= 7_600) & (rows % 2 == 0))
+    data[:6_000].to_parquet("reference.parquet")
+    data[6_000:].to_parquet("data.parquet")
+    Path("monitor.toml").write_text(
+        'data = "data.parquet"\nreference = "reference.parquet"\ntimestamp_column_name = "ts"\nchunk_period = "D"\n'
+        '[monitors.mean]\ncalculator = "SummaryStatsAvgCalculator"\ncolumn_names = ["x"]\nsegment_by = "channel"'
+    )
+    (incident,) = re.findall(r"I-\w+", cli("run monitor.toml"))
+    command = re.search(r"apportion (explain .*)", cli(f"incidents monitor.toml {incident}"))[1]
+    said = re.search(r"in the reference to ([\d.]+)", cli(shlex.split(command)))[1]
+    assert float(said) == pytest.approx(data["x"][7_600::2].mean(), abs=1e-3)
+    assert "value of channel" in cli("explain monitor.toml --segment channel=post", 1)
+
+
+def test_a_fault_that_stops_several_monitors_is_told_once(cli):
+    monitors = (f'[monitors.{name}]\ncalculator = "SummaryStatsRowCountCalculator"\n' for name in "ab")
+    Path("monitor.toml").write_text(f'data = "events/"\n{"".join(monitors)}')
+    said = cli("run monitor.toml", 1)
+    assert "In [monitors.a], [monitors.b]: No data file" in said and said.count("No data file") == 1

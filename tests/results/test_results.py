@@ -271,7 +271,7 @@ def test_a_hundred_classes_and_ten_thousand_segments_work():
         (lambda data: build("avg", chunk_size=1).calculate(data), "250,000 chunks"),
         (
             lambda data: build("rows").calculate(
-                data.assign(ts=data["ts"].mask(data.index == 0, pd.Timestamp("9999-01-01")))
+                data.assign(ts=data["ts"].dt.as_unit("us").mask(data.index == 0, pd.Timestamp("9999-01-01")))
             ),
             "chunks",
         ),

@@ -292,7 +292,7 @@ def run(
         telling.print_night(night)
     for line in aside:
         (_tell if file_format else display.say)(line)
-    for error in night.errors:
+    for error in telling.merged(night.errors):
         _tell(f"Error: {error}")
     severities = (
         [Severity.critical] if fail_on is Severity.critical else list(Severity) * bool(fail_on or fail_on_alert)
@@ -376,6 +376,7 @@ def explain(
     chunk: Annotated[
         list[str] | None, Option(help="A chunk's key or index, or several with commas. By default the alerting ones.")
     ] = None,
+    segment: Annotated[list[str] | None, Option(help="Only this segment, as column=value. By default all.")] = None,
     monitor: MonitorName = None,
     rows: Annotated[int, Option(min=0, help="How many of the worst rows to print.")] = 10,
     show_columns: ShowColumns = None,
@@ -394,7 +395,8 @@ def explain(
     _require_replaceable(output, [config, *settings.sources], force)
     columns = [name for one in by or () for name in one.split(",")] or settings.explain_by
     chunk = [key for one in chunk or () for key in one.split(",")]
-    explain_alert(monitoring.results(monitor), metric, columns, chunk, rows, file_format, output, settings.show_columns)
+    results = monitoring.results(monitor)
+    explain_alert(results, metric, columns, chunk, segment or [], rows, file_format, output, settings.show_columns)
 
 
 @app.command(epilog="Example: apportion report monitor.toml --output report.html")
@@ -433,7 +435,7 @@ def demo(folder: Annotated[Path, Argument(help="Where its files go.")] = Path("a
     results = night.results
     telling.print_night(night)
     typer.echo()
-    explain_alert(results, "roc_auc", monitoring.config.explain_by, None, 5, None, None)
+    explain_alert(results, "roc_auc", monitoring.config.explain_by, None, [], 5, None, None)
     monitoring.report(results, folder / "report.html")
     typer.echo(f"\nOpen the report: {folder / 'report.html'}")
 
@@ -462,6 +464,7 @@ def main() -> None:
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
     with warnings.catch_warnings():
         warnings.filterwarnings("always", category=UndefinedMetricWarning)
+        warnings.filterwarnings("ignore", category=FutureWarning, module="pyspark")  # Cron would mail them nightly.
         warnings.showwarning = lambda message, *_, **__: _tell(f"Warning: {str(message).split(' The note')[0]}")
         try:
             app()

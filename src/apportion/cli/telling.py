@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import shlex
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,17 @@ def print_night(night: Night) -> None:
         display.say(f"Without a reference, only your own thresholds judge {', '.join(unfitted)}.")
 
 
+def merged(errors: list[str]) -> list[str]:
+    """A fault that stops several monitors is told once."""
+    places: dict[str, list[str]] = {}
+    for error in errors:
+        place, cause = (
+            found.groups() if (found := re.fullmatch(r"In (\[monitors\..*?\]): (.*)", error, re.S)) else ("", error)
+        )
+        places.setdefault(cause, []).append(place)
+    return [f"In {', '.join(own)}: {cause}" if all(own) else cause for cause, own in places.items()]
+
+
 def _print_one(found: Incidents, record: dict[str, Any], config: Path) -> None:
     _say(record["status"].capitalize(), record)
     closed = f", closed in {record['closed']}" * bool(record["closed"])
@@ -84,6 +96,8 @@ def _print_one(found: Incidents, record: dict[str, Any], config: Path) -> None:
     if lead := next((one for one in series.itertuples() if one.kind not in (*BROKEN, DISTANCE, GAP, VOLUME)), None):
         keys = own["chunk_key"][own["monitor"] == lead.monitor].unique()[-_MOST_CHUNKS:]
         words = ["explain", str(config), "--monitor", lead.monitor, "--metric", lead.column_name or lead.metric]
+        for name, value in json.loads(lead.segment or "{}").items():
+            words += ["--segment", f"{name}={value or ''}"]
         display.say(f"For the slices and rows: apportion {shlex.join([*words, '--chunk', ','.join(keys)])}")
 
 

@@ -25,12 +25,12 @@ from apportion.recipe import Reading, Recipe
 from apportion.source import spark
 from apportion.source.columns import Column
 from apportion.source.request import Request
-from apportion.source.table import POSITION, find_column
+from apportion.source.table import ORDINAL, POSITION, find_column
 
 _SAMPLE_ROWS = 2_000
 _UNCOUNTED = 10**15
 """The rows to plan for: more than any task's memory holds."""
-_ORDINAL, _MEGABYTE = "apportion_ordinal", 2**20
+_MEGABYTE = 2**20
 
 
 @dataclass(frozen=True)
@@ -98,8 +98,8 @@ class ClusterReading(Reading):
         source = job.source
         if by_size and spec.time:
             in_order = frame.orderBy(spark.time_of(frame, spec.time)[0], POSITION)
-            frame = spark.numbered(in_order, _ORDINAL, without_gaps=True)
-            job = replace(job, columns={**job.columns, "ordinal": Column(identifier(_ORDINAL), "BIGINT")})
+            frame = spark.numbered(in_order, ORDINAL, without_gaps=True)
+            job = replace(job, columns={**job.columns, "ordinal": Column(identifier(ORDINAL), "BIGINT")})
         source.row_count = frame.count() if by_size else 0
         self.frames["rows"] = frame
         profile = Profile(_UNCOUNTED, _share_of_a_task(frame)[0], on_cluster=True, in_order=by_size)
@@ -154,7 +154,7 @@ def on_cluster(recipe: Recipe, request: Request) -> Iterator[Reading]:
     with spark.spark_errors():
         frame = recipe.in_spark(request, recipe.spec.columns(request.identifier), numbering=None)
         sample = _stand_in(frame, recipe.spec.classes)
-        for name in (POSITION, _ORDINAL):
+        for name in (POSITION, ORDINAL):
             sample = sample.append_column(name, pa.array(range(len(sample)), pa.int64()))
         local = replace(request, data=sample, targets=None)
         with recipe.reading(replace(local, since=None, before=None), CALCULATE, also=None) as reading:

@@ -91,7 +91,7 @@ class Rows:
         return list(self.session.types(f"({self.everything()})"))
 
     def sample(self, most: int, columns: Sequence[str]) -> pa.Table:
-        """About `most` rows in source order, the same ones on every run."""
+        """About `most` rows, the same on every run. In order of time, so that a fit does not hang on how files lie."""
         (total,) = self.session.one(self.select(f"SELECT count(*) FROM {self.name}"))
         share = math.floor(min(most / max(total, 1), 1) * 2**64)
         return self.session.arrow(self.query("engine/steps.sample", columns=columns, share=share))

@@ -12,7 +12,7 @@ from apportion.database.templates import identifier, list_literal, literal, rend
 from apportion.errors import InvalidDataError, QueryError, unknown
 from apportion.source import numbers
 from apportion.source.options import ReadOptions
-from apportion.source.table import POSITION, Table, date_parts, find_column
+from apportion.source.table import ORDINAL, POSITION, Table, date_parts, find_column
 
 _FLOATS = {"FLOAT": 24, "DOUBLE": 53}  # And the bits of a whole number that each holds exactly.
 
@@ -129,7 +129,7 @@ class Source:
 
     @property
     def names(self) -> list[str]:
-        return [name for name in self.table.types if name != POSITION]
+        return [name for name in self.table.types if name not in (POSITION, ORDINAL)]
 
     def has(self, name: str) -> bool:
         return find_column(name, self.table.types) is not None

@@ -35,7 +35,7 @@ def spark_errors() -> Iterator[None]:
         if type(error).__module__.split(".")[0] not in ("pyspark", "py4j"):
             raise
         lines = [line for line in str(error).splitlines() if line.strip()]
-        raise InvalidDataError(f"Spark stopped: {' '.join(lines[:2])[:500]}") from error
+        raise InvalidDataError(f"Spark says: {' '.join(lines[:2])[:500]}") from error
 
 
 def frame_of(data: Any) -> Frame:
@@ -51,6 +51,7 @@ def frame_of(data: Any) -> Frame:
         ".connect." not in type(data).__module__,
         "Spark Connect cannot carry a calculation to its executors. Use a classic session, as spark-submit starts.",
     )
+    require(data.sparkSession.sparkContext._jsc, "This needs the rows, and their Spark session has been stopped.")
     return data
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from apportion.database.templates import identifier
 
+ORDINAL = "apportion_ordinal"
+"""A row's place in order of time, where Spark has worked that out."""
 POSITION = "apportion_position"
 DATE_FOLDERS = "year/month/day"
 _FEW_FILES = 50  # Beyond this, opening every file again costs more than their statistics save.
