@@ -15,7 +15,7 @@ from apportion.database.templates import identifier
 from apportion.engine.job import Job, draft_job, planned
 from apportion.engine.measuring import Measurement, measure
 from apportion.engine.rows import Rows
-from apportion.errors import NoRowsError, NotExportableError, require
+from apportion.errors import NoRowsError, NotExportableError
 from apportion.metrics.components import Component
 from apportion.plan.layout import Layout, Model
 from apportion.plan.spec import EXPORT, FIT, REREAD, Spec, Task
@@ -80,18 +80,18 @@ class Recipe:
     def reference_sources(self) -> list[Data]:
         return [self.reference.data, self.reference.targets] if self.reference else []
 
-    def in_spark(self, request: Request, wanted: Sequence[str] | None, numbering: bool | None) -> spark.Frame:
+    def in_spark(
+        self, request: Request, wanted: Sequence[str] | None, numbering: bool | None, *, check_keys: bool = True
+    ) -> spark.Frame:
         """The request's rows as a DataFrame. `numbering` is whether positions must have no gaps; None is none."""
         spec, frame = self.spec, spark.narrowed(spark.frame_of(request.data), wanted)
         frame = spark.between(frame, str(spec.time), spec.reading.timezone, request.since, request.before)
         frame = frame if numbering is None else spark.numbered(frame, POSITION, without_gaps=numbering)
         if request.targets is None:
             return frame
-        require(
-            key := request.identifier or "", "targets= is joined by an identifier. Name it with identifier_column_name."
-        )
+        key = request.join_key()
         targets = self.labels_in_spark(frame, request.targets, key)
-        return spark.with_targets(frame, targets, key, spec.labels, request.own_labels_first)
+        return spark.with_targets(frame, targets, key, spec.labels, request.own_labels_first, check_keys=check_keys)
 
     def labels_in_spark(self, beside: spark.Frame, targets: Data, key: str) -> spark.Frame:
         if spark.is_spark(targets):

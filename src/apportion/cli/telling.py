@@ -71,9 +71,8 @@ def merged(errors: list[str]) -> list[str]:
     """A fault that stops several monitors is told once."""
     places: dict[str, list[str]] = {}
     for error in errors:
-        place, cause = (
-            found.groups() if (found := re.fullmatch(r"In (\[monitors\..*?\]): (.*)", error, re.S)) else ("", error)
-        )
+        found = re.fullmatch(r"In (\[monitors\..*?\]): (.*)", error, re.S)
+        place, cause = found.groups() if found else ("", error)
         places.setdefault(cause, []).append(place)
     return [f"In {', '.join(own)}: {cause}" if all(own) else cause for cause, own in places.items()]
 

@@ -90,9 +90,9 @@ class ClusterReading(Reading):
         job, request, spec = self.draft(layout, by_row), self.request, self.recipe.spec
         by_size = not spec.chunking.period
         without_gaps = (by_size and not spec.time) or (by_row and not request.identifier)
-        frame = self.recipe.in_spark(
-            request, spec.columns(request.identifier), without_gaps if job.is_numbered else None
-        )
+        numbering = without_gaps if job.is_numbered else None
+        # `on_cluster` has checked the keys of late labels, which takes two shuffles.
+        frame = self.recipe.in_spark(request, spec.columns(request.identifier), numbering, check_keys=False)
         if by_row and request.identifier and request.targets is None:
             spark.require_unique(frame, request.identifier, "data")
         source = job.source

@@ -92,7 +92,7 @@ def _groups(job: Job) -> int | None:
     period, segments, typed = job.spec.chunking.period, 1, job.typed_rows()
     if period and job.times:
         if period.fewest_days and not (typed.segments or job.layout.counts_empty_periods):
-            return job.times.days // period.fewest_days + 2 if job.times.last else None
+            return None if job.times.days is None else job.times.days // period.fewest_days + 2
         chunks, span, segments, groups = typed.session.one(job.chunked(typed).query("engine/chunks.counts"))
         chunks, groups = (span, span * segments) if job.layout.counts_empty_periods else (chunks, groups)
     else:
@@ -112,7 +112,7 @@ def _stretches(job: Job, in_order: bool) -> tuple[tuple[Stretch, ...], bool]:
         return tuple(Stretch(at, at, size) for at in range(-(-source.row_count // size))), in_order
     rows = job.chunked(job.typed_rows({"place": source.position}))
     # Only Parquet's statistics let a query skip to a stretch of time.
-    kind = source.raw(str(job.spec.time)).type if job.times and job.times.last else None
+    kind = source.raw(str(job.spec.time)).type if job.times and job.times.days is not None else None
     found = source.session.fetch(rows.query("engine/chunks.stretches", type=kind))
     return tuple(Stretch(*one[:-1]) for one in found), sum(one[-1] for one in found) <= 3 * source.row_count
 

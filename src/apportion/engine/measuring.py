@@ -67,13 +67,13 @@ class Measurement:
             session.release(keep=tuple(self.tables.values()) if session is self.rows.session else ())
 
 
-def ranks_rows(by_row: Sequence[Component]) -> bool:
+def _ranks_rows(by_row: Sequence[Component]) -> bool:
     return any(isinstance(component.definition, Ranked) for component in by_row)
 
 
 def reduction_of(job: Job, rows: Rows, by_row: Sequence[Component]) -> Reduction:
     brackets = dict(zip(job.layout.columns, job.model["brackets"], strict=True)) if job.plan.bracket_medians else {}
-    return Reduction(rows, job.layout, ranks_rows(by_row), watches_outputs=job.watches_outputs, brackets=brackets)
+    return Reduction(rows, job.layout, _ranks_rows(by_row), watches_outputs=job.watches_outputs, brackets=brackets)
 
 
 def _reduced(job: Job, reduction: Reduction, rows: Rows, by_row: Sequence[Component]) -> Rows:
@@ -84,7 +84,7 @@ def _reduced(job: Job, reduction: Reduction, rows: Rows, by_row: Sequence[Compon
 
 def as_one_query(job: Job, rows: Rows, by_row: Sequence[Component] = ()) -> Measurement:
     """Nothing runs yet. The rows themselves are ranked only if a ranked metric's row values are wanted."""
-    rows = rank_rows(rows, job.layout.ranking, job.layout.ranked if ranks_rows(by_row) else [])
+    rows = rank_rows(rows, job.layout.ranking, job.layout.ranked if _ranks_rows(by_row) else [])
     reduction = reduction_of(job, rows, by_row)
     return Measurement(job, reduction, _reduced(job, reduction, rows, by_row))
 
@@ -97,7 +97,7 @@ def in_pieces(job: Job, rows: Rows, by_row: Sequence[Component]) -> Measurement:
     layout, size = job.layout, max((one.rows for one in job.plan.pieces), default=rows.size)
     reduction, session = reduction_of(job, replace(rows, size=size), by_row), rows.session
     tables: dict[str, str] = {}
-    ranked = layout.ranked if ranks_rows(by_row) else []
+    ranked = layout.ranked if _ranks_rows(by_row) else []
     spent = [
         *rows.stamps,
         *(layout.ranking.scores if layout.ranking and not needing(PROBABILITIES, layout.metrics) else ()),

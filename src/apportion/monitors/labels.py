@@ -24,7 +24,7 @@ def open_source(
 ) -> Source:
     """None is all columns. With `since`, earlier rows may be left out."""
     session, options = Session(calculator.connection), calculator.spec.reading
-    stretch = Stretch(calculator.spec.time, since, None, options.timezone, bool(options.timestamp_format))
+    stretch = Stretch.of(calculator.spec.time, options, since, None)
     opener = Opener(session, options, columns or (), everything=columns is None, stretch=stretch)
     return Source(session, opener.open(data), options, {})
 
@@ -55,8 +55,9 @@ def unmatched_labels(monitor: Monitor, calculator: Recipe, since: datetime.datet
     options = [targets]
     if isinstance(targets, list):
         options.insert(0, max(find_files(targets)[1], key=lambda path: (path.stat().st_mtime_ns, path)))
-    # A match among the recent rows spares reading the others.
-    places = [(monitor.data, since)] * bool(since) + [(one, None) for one in (monitor.data, monitor.reference) if one]
+    # A match among the recent rows spares reading the others. Spark's join takes all rows either way.
+    recent = [(monitor.data, since)] if since and not spark.is_spark(monitor.data) else []
+    places = recent + [(one, None) for one in (monitor.data, monitor.reference) if one]
     for labels in options:
         counts = [0, 0]
         for data, start in places:

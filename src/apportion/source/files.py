@@ -95,10 +95,10 @@ def find_files(patterns: Sequence[Pattern]) -> tuple[str, list[Path]]:
     files: list[Path] = []
     for pattern in without_by_products(patterns):
         if not (found := expand(pattern)):
-            is_bare = Path(pattern).name == str(pattern)
+            may_be_table = Path(pattern).name == str(pattern)
             raise InvalidDataError(
                 f"No data file matches {str(pattern)!r}. Check the path."
-                + " For a table or view, pass connection= too, or write spark://name." * is_bare
+                + " For a table or view, pass connection= too, or write spark://name." * may_be_table
             )
         files += found
     files = list(dict.fromkeys(files))

@@ -113,9 +113,8 @@ class Named(str):
                     raise
                 failure = type(error)(self.scrub(str(error)))
             else:
-                cause = " ".join(self.scrub(str(error) or type(error).__name__).split("\nLINE 1:")[0].split()).rstrip(
-                    "."
-                )
+                said = self.scrub(str(error) or type(error).__name__).partition("\nLINE 1:")[0]
+                cause = " ".join(said.split()).rstrip(".")
                 failure = InvalidDataError(f"Cannot {verb} {self}: {cause}. {remedy}")
             try:
                 raise failure from None

@@ -39,6 +39,10 @@ class Request:
         for key in ("data", "targets"):
             object.__setattr__(self, key, concealed(getattr(self, key)))
 
+    def join_key(self) -> str:
+        require(self.identifier, "targets= is joined by an identifier. Name it with identifier_column_name.")
+        return str(self.identifier)
+
 
 def _source(opener: Opener, data: Data, before: Mapping[str, str]) -> Source:
     session, options = opener.session, opener.options
@@ -57,8 +61,7 @@ def _source(opener: Opener, data: Data, before: Mapping[str, str]) -> Source:
 def open_request(
     opener: Opener, request: Request, time: str | None, labels: Sequence[str], reference_types: Mapping[str, str]
 ) -> Source:
-    options = opener.options
-    stretch = Stretch(time, request.since, request.before, options.timezone, bool(options.timestamp_format))
+    stretch = Stretch.of(time, opener.options, request.since, request.before)
     order = tuple(with_date_parts(filter(None, (time, request.identifier)))) if time else ()
     source = _source(dataclasses.replace(opener, stretch=stretch, order=order), request.data, reference_types)
     if (request.since or request.before) and time:
@@ -67,9 +70,7 @@ def open_request(
         filtered = render("source/read.filtered", table=source.table.sql, where=where)
         source.table = dataclasses.replace(source.table, sql=filtered, parquet_files=0)
     if request.targets is not None:
-        require(
-            key := request.identifier or "", "targets= is joined by an identifier. Name it with identifier_column_name."
-        )
+        key = request.join_key()
         late = dataclasses.replace(opener, wanted=[key, *labels], everything=False)
         targets = _source(late, request.targets, reference_types)
         carried = narrow(source.table.types, None if opener.everything else opener.wanted)

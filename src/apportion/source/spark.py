@@ -41,11 +41,8 @@ def spark_errors() -> Iterator[None]:
 def frame_of(data: Any) -> Frame:
     """A table's name is looked up in the active session, or in one that Spark's own configuration starts."""
     if isinstance(data, str):
-        data = (
-            library("pyspark.sql", "spark")
-            .SparkSession.builder.getOrCreate()
-            .table(Named(data).reveal()[len(PREFIX) :])
-        )
+        session = library("pyspark.sql", "spark").SparkSession.builder.getOrCreate()
+        data = session.table(Named(data).reveal().removeprefix(PREFIX))
     require(not data.isStreaming, "A streaming DataFrame has no end. Read its table as a batch.")
     require(
         ".connect." not in type(data).__module__,
@@ -71,9 +68,8 @@ def time_of(frame: Frame, name: str) -> tuple[Any, str]:
 
     if (parts := date_parts(name)) and not find_column(name, frame.columns):
         given = [column_of(frame, part).try_cast("int") for part in parts]
-        return functions.try_make_timestamp_ntz(
-            *given, *map(functions.lit, (1, 0, 0, 0)[len(parts) - 2 :])
-        ), "timestamp_ntz"
+        rest = map(functions.lit, (1, 0, 0, 0)[len(parts) - 2 :])
+        return functions.try_make_timestamp_ntz(*given, *rest), "timestamp_ntz"
     column = column_of(frame, name)
     kind = frame.select(column).dtypes[0][1]
     if kind not in ("timestamp", "timestamp_ntz", "date"):
@@ -130,13 +126,16 @@ def any_match(frame: Frame, targets: Frame, key: str) -> bool:
     )
 
 
-def with_targets(frame: Frame, targets: Frame, key: str, labels: Sequence[str], own_first: bool) -> Frame:
+def with_targets(
+    frame: Frame, targets: Frame, key: str, labels: Sequence[str], own_first: bool, *, check_keys: bool
+) -> Frame:
     """With a late label in place of the row's own or, if `own_first`, of none."""
     from pyspark.sql import functions
 
     require(labels, "targets= holds labels, and this calculator uses none. Leave it out.")
-    for side, what in ((frame, "data"), (targets, "targets")):
-        require_unique(side, key, what)
+    if check_keys:
+        require_unique(frame, key, "data")
+        require_unique(targets, key, "targets")
     late = [column_of(targets, name).alias(f"apportion_{at}") for at, name in enumerate([key, *labels])]
     joined = frame.join(targets := targets.select(late), column_of(frame, key) == targets["apportion_0"], "left")
     for at, name in enumerate(labels, 1):

@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from apportion.database.templates import identifier, render
+from apportion.source.options import ReadOptions
 from apportion.source.table import date_parts, find_column, fold
 
 _TICK = datetime.timedelta(microseconds=1)
@@ -24,6 +25,12 @@ class Stretch:
     timezone: str = "UTC"
     is_spelt: bool = False
     """The times have a format of the user's, so text that looks like ISO 8601 may be something else."""
+
+    @classmethod
+    def of(
+        cls, time: str | None, options: ReadOptions, since: datetime.datetime | None, before: datetime.datetime | None
+    ) -> "Stretch":
+        return cls(time, since, before, options.timezone, bool(options.timestamp_format))
 
     def column(self, names: Collection[str]) -> str | None:
         """The one to filter by, if there is anything to filter."""

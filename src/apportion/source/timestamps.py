@@ -32,10 +32,8 @@ class Timestamps:
     """A TIMESTAMP that orders the rows: UTC if the column is zoned, and as written if not."""
     zone: str | None = None
     """Where periods are cut and dates are shown, if that is not how `sql` already reads."""
-    days: int = 0
+    days: int | None = None
     """From the first to the last, where statistics tell."""
-    last: datetime.datetime | None = None
-    """The greatest value of `sql`, where statistics tell."""
 
     def local(self, value: str) -> str:
         return value if self.zone is None else render("values.in_zone", value=value, zone=self.zone)
@@ -121,8 +119,8 @@ def read_timestamps(source: Source, name: str) -> Timestamps:
         # Zoned nanoseconds have no isinf(), but their conversion leaves NULL for infinity.
         unusable = f"{value} IS NULL" if column.type.endswith("_NS") else f"{column.sql} IS NULL OR isinf({column.sql})"
         value = source.check(value, unusable, column.sql, problem, "Fill in or remove those rows.")
-    days, last = ((ends[1] - ends[0]).days, ends[1]) if ends else (0, None)
-    return Timestamps(value, zone if zoned and zone != "UTC" else None, days, last)
+    days = (ends[1] - ends[0]).days if ends else None
+    return Timestamps(value, zone if zoned and zone != "UTC" else None, days)
 
 
 def at_or_after(source: Source, name: str, timestamps: Timestamps, start: datetime.datetime) -> str:
